@@ -1,0 +1,86 @@
+"""Array types, and argument checks whose errors name the cause and the place."""
+
+import importlib
+import math
+from numbers import Integral, Real
+from types import ModuleType
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+Bools = NDArray[np.bool_]
+Seed = int | np.integer[Any] | np.random.SeedSequence | np.random.Generator | None
+_Array = TypeVar("_Array", bound=NDArray[Any])
+
+ROUNDING = 10 * float(np.finfo(np.float32).eps)
+"""How far from 1 a sum of probabilities may be and still count as rounded."""
+
+
+def number(name: str, value: object, low: float = -math.inf, high: float = math.inf) -> float:
+    """Return `value` as a finite float in [low, high]."""
+    if not isinstance(value, Real):
+        raise TypeError(f"{name} must be a number, not {value!r}")
+    result = float(value)
+    if not math.isfinite(result):
+        raise ValueError(f"{name} must be finite, not {result}")
+    if not low <= result <= high:
+        allowed = f"at least {low:g}" if high == math.inf else f"between {low:g} and {high:g}"
+        raise ValueError(f"{name} must be {allowed}, not {value}")
+    return result
+
+
+def count(name: str, value: object, low: int = 1, high: float = math.inf) -> int:
+    """Return `value` as an int in [low, high]."""
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise TypeError(f"{name} must be a whole number, not {value!r}")
+    result = int(value)
+    if result < low:
+        raise ValueError(f"{name} must be at least {low}, not {result}")
+    if result > high:
+        raise ValueError(f"{name} is {result:,}, above the limit of {high:,}")
+    return result
+
+
+def discount(gamma: object) -> float:
+    """Return `gamma` as a float in [0, 1]."""
+    return number("gamma", gamma, 0, 1)
+
+
+def floats(name: str, values: object) -> Floats:
+    """Return `values` as a contiguous float64 array, copying only if it must."""
+    try:
+        return np.asarray(values, dtype=np.float64, order="C")
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be an array of numbers: {error}") from None
+
+
+def finite(name: str, values: object, shape: tuple[int, ...] | None = None) -> Floats:
+    """Like `floats`, and refuse NaN, infinity and another shape."""
+    array = floats(name, values)
+    if shape is not None and array.shape != shape:
+        raise ValueError(f"{name} must have shape {shape}, not {array.shape}")
+    if not np.isfinite(array).all():
+        place = np.argwhere(~np.isfinite(array))[0].tolist()
+        raise ValueError(f"{name}{place or ''} is {array[tuple(place)]}; it must be finite")
+    return array
+
+
+def frozen(array: _Array) -> _Array:
+    """Return a read-only view of `array`."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def require(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or say which extra brings it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(
+            f'{error.name} is missing: run pip install ".[{extra}]" in a clone of td-chains',
+            name=error.name,
+        ) from None

@@ -1,0 +1,57 @@
+"""Compile loops with Numba and spread them over threads."""
+
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import Any, TypeVar, cast
+
+import numba
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+
+THREADS: int = numba.config.NUMBA_NUM_THREADS
+
+# Kernels allocate nothing, so they can do without Numba's costly reference counting.
+_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False}
+
+
+def kernel(function: _Function) -> _Function:
+    """Compile a serial loop for Python to call.
+
+    It checks no index and cannot be interrupted: validate first, and give it bounded work.
+    The disk cache misses edits to a callee in another file, so keep callees beside it.
+    """
+    try:
+        return cast(_Function, numba.njit(cache=True, **_OPTIONS)(function))
+    except RuntimeError:  # no writable place for the cache
+        return cast(_Function, numba.njit(**_OPTIONS)(function))
+
+
+def inlined(function: _Function) -> _Function:
+    """Compile a piece of a kernel."""
+    wrappers = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return cast(_Function, numba.njit(forceinline=True, **wrappers, **_OPTIONS)(function))
+
+
+@cache
+def thread_pool() -> ThreadPoolExecutor:
+    """The pool that all kernels share."""
+    return ThreadPoolExecutor(THREADS, thread_name_prefix="td-chains")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=thread_pool.cache_clear)  # threads do not survive a fork
+
+
+def thread_map(function: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
+    """`map` on the shared pool, with the first item on the calling thread."""
+    first, *others = items
+    futures = [thread_pool().submit(function, item) for item in others]
+    results = [function(first)]
+    # Taking back what has not started makes nested calls safe, and spares a wait.
+    for item, future in zip(others, futures, strict=True):
+        results.append(function(item) if future.cancel() else future.result())
+    return results

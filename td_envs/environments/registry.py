@@ -1,0 +1,70 @@
+"""The `td_envs/` ids.
+
+Entry points are strings and take plain arguments, so that a spec survives JSON and pickling.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import gymnasium as gym
+
+METADATA: dict[str, Any] = {"render_modes": ["ansi", "rgb_array"], "render_fps": 4}
+
+_MAKERS: dict[str, Callable[..., Any]] = {}
+_ENV_OPTIONS = "features", "render_mode", "width", "num_envs", "max_episode_steps", "autoreset_mode"
+
+
+def register(name: str, builder: str) -> None:
+    """Register `td_envs/<name>-v0` for the function "module:name" that builds its chain."""
+    for kind in "single", "vector":
+        maker = _MAKERS[f"{kind}_{name}"] = partial(_make, kind, builder)
+        vars(maker)["metadata"] = METADATA  # lets gym.make offer "human" and the list modes
+    gym.register(
+        f"td_envs/{name}-v0",
+        entry_point=f"{__name__}:single_{name}",
+        vector_entry_point=f"{__name__}:vector_{name}",
+        order_enforce=False,  # ChainEnv does that itself, at no cost per step
+    )
+
+
+def __getattr__(name: str) -> Callable[..., Any]:
+    if name not in _MAKERS:
+        raise AttributeError(name)
+    return _MAKERS[name]
+
+
+def _make(kind: str, builder: str, /, **arguments: Any) -> Any:
+    options = {name: arguments.pop(name) for name in _ENV_OPTIONS if name in arguments}
+    if builder.endswith(":grid_world"):  # a grid is drawn as wide as it is
+        arguments["width"] = options.setdefault("width", 4)
+    chain: Any = gym.envs.registration.load_env_creator(builder)(**arguments)
+    if kind == "vector":
+        from td_envs.environments.vector import ChainVectorEnv
+
+        return ChainVectorEnv(chain, **options)
+    from td_envs.environments.single import ChainEnv
+
+    return ChainEnv(chain, **options)
+
+
+def own_chain(chain: Any = None, **arguments: Any) -> Any:
+    """The chain of `td_envs/Chain-v0`: a `Chain`, the arguments of one, or the random walk."""
+    from td_envs.catalogue import random_walk
+    from td_envs.model.chain import Chain
+
+    if chain is not None and arguments:
+        raise TypeError(f"pass either a chain or its arguments, not both: got {list(arguments)}")
+    if arguments:
+        return Chain(**arguments)
+    return random_walk() if chain is None else chain
+
+
+register("RandomWalk", "td_envs.catalogue:random_walk")
+register("JumpWalk", "td_envs.catalogue:jump_walk")
+register("Boyan", "td_envs.catalogue:boyan")
+register("GamblersRuin", "td_envs.catalogue:gamblers_ruin")
+register("SnakesAndLadders", "td_envs.catalogue:snakes_and_ladders")
+register("GridWorld", "td_envs.catalogue:grid_world")
+register("RandomChain", "td_envs.catalogue:random_chain")
+register("Chain", f"{__name__}:own_chain")

@@ -1,0 +1,44 @@
+"""Draw the states as rows of cells, with the current one marked."""
+
+import math
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from td_envs.environments.registry import METADATA
+from td_envs.model.chain import Chain
+
+# An ordinary state, an absorbing one, the current one, and no state.
+_SYMBOLS = np.array(list(".#@ "))
+_COLOURS = np.array([[215, 220, 225], [0, 114, 178], [230, 159, 0], [255, 255, 255]], np.uint8)
+
+
+def checked_mode(mode: str | None) -> str | None:
+    """Return `mode` if it can be drawn."""
+    if mode is not None and mode not in METADATA["render_modes"]:
+        raise ValueError(f"render_mode must be 'ansi', 'rgb_array' or None, not {mode!r}")
+    return mode
+
+
+def render(mode: str | None, chain: Chain, state: int, width: int | None) -> Any:
+    """Text or an image with `width` states to a row."""
+    if mode is None:
+        gym.logger.warn("render() needs a render_mode: pass 'ansi' or 'rgb_array' to gym.make")
+        return None
+    if state < 0:
+        raise gym.error.ResetNeeded("call reset() before render()")
+    n = chain.n_states
+    width = width or (n if n <= 32 else math.ceil(math.sqrt(n)))
+    cells = np.full(-(-n // width) * width, 3)
+    cells[:n] = chain.absorbing
+    cells[state] = 2
+    grid = cells.reshape(-1, width)
+    if mode == "ansi":
+        lines = [" ".join(row).rstrip() for row in _SYMBOLS[grid].tolist()]
+        return "\n".join([*lines, f"state {chain.names.describe(state)}\n"])
+    size = int(np.clip(512 // max(grid.shape), 1, 48))
+    image = _COLOURS[grid].repeat(size, axis=0).repeat(size, axis=1)
+    if size > 4:
+        image[size - 1 :: size] = image[:, size - 1 :: size] = 255
+    return image

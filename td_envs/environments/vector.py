@@ -1,0 +1,129 @@
+"""Many copies of a chain, stepped by one compiled loop."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
+
+from td_envs import checks
+from td_envs.environments import rendering
+from td_envs.environments.observations import chosen_start, observation_table, rows
+from td_envs.environments.registry import METADATA
+from td_envs.model.chain import Chain
+from td_envs.model.sampler import require_known_moves, restart_copies, skip_ahead, step_copies
+
+
+class ChainVectorEnv(VectorEnv[Any, Any, Any]):
+    """`num_envs` independent copies of `ChainEnv`, with all three autoreset modes.
+
+    It truncates at `max_episode_steps` by itself. `reset` takes one seed or one per copy, and
+    the options "state" (one for all, or one per copy) and "reset_mask".
+    """
+
+    def __init__(
+        self,
+        chain: Chain,
+        num_envs: int = 1,
+        features: Any = None,
+        render_mode: str | None = None,
+        width: int | None = None,
+        max_episode_steps: int | None = None,
+        autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
+    ) -> None:
+        self.single_observation_space, self.features = observation_table(chain, features)
+        self.chain, self.width = chain, width
+        self.num_envs = checks.count("num_envs", num_envs, 1, 10_000_000)
+        self.render_mode = rendering.checked_mode(render_mode)
+        self.autoreset_mode = AutoresetMode(autoreset_mode)
+        self.metadata = {**METADATA, "autoreset_mode": self.autoreset_mode}
+        self.single_action_space = gym.spaces.Discrete(1)
+        self.observation_space = batch_space(self.single_observation_space, self.num_envs)
+        self.action_space = batch_space(self.single_action_space, self.num_envs)
+        unlimited = max_episode_steps in (None, -1)
+        self._limit = -1 if unlimited else checks.count("max_episode_steps", max_episode_steps)
+        self._table = chain.alias_table
+        self._states = np.full(self.num_envs, -1)
+        self._times = np.zeros(self.num_envs, dtype=np.int64)  # −1 once an episode has ended
+        self._keys: Any = None
+        self._counter = 0
+
+    @property
+    def states(self) -> checks.Ints:
+        """The number of each copy's current state."""
+        return self._states.copy()
+
+    def reset(
+        self,
+        *,
+        seed: int | Sequence[int] | None = None,
+        options: dict[str, Any] | None = None,
+    ) -> tuple[Any, dict[str, Any]]:
+        options = options or {}
+        mask = self._per_copy("reset_mask", options.get("reset_mask", True)).astype(np.bool_)
+        if self._keys is None and not mask.all():
+            raise gym.error.ResetNeeded("the first reset() must reset every copy")
+        chosen = None
+        if "state" in options:
+            wanted = self._per_copy("state", options["state"])[mask].tolist()
+            chosen = [chosen_start(self.chain, state) for state in wanted]
+            require_known_moves(self.chain, chosen)
+        if seed is not None or self._keys is None:
+            self._reseed(seed, mask)
+        self._counter += 1
+        restart_copies(self._table, self._keys, self._counter, mask, self._states, self._times)
+        if chosen is not None:
+            self._states[mask] = chosen
+        return self._observe(), {}
+
+    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        if self._keys is None:
+            raise gym.error.ResetNeeded("call reset() before step()")
+        n, mode = self.num_envs, self.autoreset_mode
+        if mode is AutoresetMode.DISABLED and self._times.min() < 0:
+            raise gym.error.ResetNeeded(
+                f"copy {self._times.argmin()} has finished; with autoreset disabled, call "
+                'reset(options={"reset_mask": mask}) first'
+            )
+        rewards, terminated, truncated = np.empty(n), np.empty(n, np.bool_), np.empty(n, np.bool_)
+        self._counter += 1
+        step_copies(
+            self._table, self._keys, self._counter, self._limit, self._states, self._times,
+            rewards, terminated, truncated,
+        )  # fmt: skip
+        info: dict[str, Any] = {}
+        if mode is AutoresetMode.SAME_STEP and (ended := terminated | truncated).any():
+            final = np.full(n, None, dtype=object)
+            last = self._states[ended]
+            seen = last.tolist() if self.features is None else rows(self.features, last)
+            final[ended] = np.fromiter(seen, dtype=object, count=len(last))
+            info = {"final_obs": final, "_final_obs": ended}
+            info |= {"final_info": {}, "_final_info": ended.copy()}
+            self._counter += 1
+            restart_copies(self._table, self._keys, self._counter, ended, self._states, self._times)
+        return self._observe(), rewards, terminated, truncated, info
+
+    def render(self) -> Any:
+        draw = rendering.render
+        return tuple(draw(self.render_mode, self.chain, s, self.width) for s in self._states)
+
+    def _observe(self) -> Any:
+        return self._states.copy() if self.features is None else rows(self.features, self._states)
+
+    def _per_copy(self, name: str, value: Any) -> Any:
+        if np.shape(value) not in ((), (self.num_envs,)):
+            raise ValueError(f"{name} needs one entry for each of the {self.num_envs} copies")
+        return np.broadcast_to(value, self.num_envs)
+
+    def _reseed(self, seed: int | Sequence[int] | None, mask: checks.Bools) -> None:
+        if isinstance(seed, Sequence):
+            seeds = self._per_copy("seed", seed).tolist()
+            keys = np.array([np.random.PCG64(s).random_raw() for s in seeds], dtype=np.uint64)
+        else:
+            super().reset(seed=seed)
+            keys = self.np_random.bit_generator.random_raw(self.num_envs)
+        if not mask.all():  # the other copies go on with their streams from where they are
+            keys = np.where(mask, keys, skip_ahead(self._keys, self._counter))
+        self._keys, self._counter = keys, 0

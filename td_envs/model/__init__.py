@@ -1,0 +1,1 @@
+"""The chain, its exact answers and its sampler."""

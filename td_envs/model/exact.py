@@ -1,0 +1,124 @@
+"""A chain's exact answers. Facts and theorems are those of Gurvits, Lin and Hanson (1994)."""
+
+from __future__ import annotations
+
+import warnings
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from td_envs.checks import Bools, Floats
+from td_envs.model import graph
+from td_envs.model.solver import Flow
+
+if TYPE_CHECKING:
+    from td_envs.model.chain import Chain
+
+MAX_ABSORPTION_ENTRIES = 100_000_000
+
+
+class UnknownValueWarning(UserWarning):
+    """Some results are NaN because the data never shows what follows a state."""
+
+
+def values(chain: Chain, gamma: float) -> Floats:
+    """V* = (I − γQ)⁻¹ r: fact 6 and theorem 7."""
+    endless = _endless(chain, chain.edges.reward != 0, gamma)
+    return _total(chain, chain.expected_rewards, gamma, endless | _unknowable(chain, gamma))
+
+
+def values_within(chain: Chain, gamma: float, horizon: int) -> Floats:
+    """The sum of (γQ)^k r over k < horizon."""
+    _unknowable(chain, gamma)
+    moves, total = gamma * chain.moves(), np.zeros(chain.n_states)
+    moves.eliminate_zeros()
+    rewards = np.where(chain.unknown, np.nan, chain.expected_rewards)
+    for step in range(horizon):
+        previous, total = total, rewards + moves @ total
+        if step % 64 == 63 and np.array_equal(total, previous, equal_nan=True):
+            break
+    return total
+
+
+def return_variance(chain: Chain, gamma: float) -> Floats:
+    """The return's variance is the value, under γ², of the squared TD error of V*."""
+    edges, mean = chain.edges, values(chain, gamma)
+    missing = np.isnan(mean) | _endless(chain, edges.noise != 0, gamma)
+    mean = np.nan_to_num(mean)
+    errors = edges.reward + gamma * mean[edges.target] - mean[edges.source]
+    return _total(chain, chain.mean_over_moves(errors**2 + edges.noise**2), gamma**2, missing)
+
+
+def visits(chain: Chain) -> Floats:
+    """d = u (I − Q)⁻¹: fact 2."""
+    passing = chain.live & ~chain.trapped & ~chain.unknown
+    result = np.where(chain.live & chain.trapped, np.inf, 0.0)
+    result[passing] = Flow(chain.edges, passing).solve(chain.start[passing], transposed=True)
+    if (chain.live & chain.unknown).any():  # what follows could add visits anywhere
+        _unknowable(chain, 1.0)
+        result[~chain.absorbing] = np.nan
+    return result
+
+
+def absorption_times(chain: Chain) -> Floats:
+    """(I − Q)⁻¹ 1."""
+    endless = _leading_to(chain, chain.trapped)
+    times = _total(chain, np.ones(chain.n_states), 1.0, endless | _unknowable(chain, 1.0))
+    times[endless] = np.inf
+    return times
+
+
+def absorption_probabilities(chain: Chain) -> Floats:
+    """B = (I − Q)⁻¹ R: fact 3."""
+    ends = np.flatnonzero(chain.absorbing)
+    if chain.n_states * len(ends) > MAX_ABSORPTION_ENTRIES:
+        raise ValueError(
+            f"{chain.n_states:,} states by {len(ends):,} absorbing ones is above the limit of "
+            f"{MAX_ABSORPTION_ENTRIES:,} entries. For the chance of one outcome, give it the "
+            "terminal value 1 and call values()"
+        )
+    result = _total(chain, chain.moves()[:, ends].toarray(), 1.0, _unknowable(chain, 1.0))
+    result[ends, np.arange(len(ends))] = 1.0
+    return result
+
+
+def _total(chain: Chain, per_step: Floats, gamma: float, missing: Bools) -> Floats:
+    """The expected discounted sum of `per_step`, and NaN at the `missing` states."""
+    solved = ~chain.absorbing & ~missing
+    if gamma == 1:
+        solved &= ~chain.trapped
+    result = np.zeros(per_step.shape)
+    result[solved] = Flow(chain.edges, solved, gamma).solve(per_step[solved])
+    result[missing] = np.nan
+    return result
+
+
+def _leading_to(chain: Chain, goals: Bools) -> Bools:
+    return graph.leading_to(chain.moves(), goals) if goals.any() else goals
+
+
+def _endless(chain: Chain, paying_moves: Bools, gamma: float) -> Bools:
+    """The states whose undiscounted return may never settle."""
+    paying = np.zeros(chain.n_states, dtype=np.bool_)
+    if gamma < 1 or not chain.trapped.any():
+        return paying
+    paying[chain.edges.source[paying_moves]] = True
+    paying &= chain.trapped
+    if len(reached := np.flatnonzero(paying & chain.live)):
+        raise ValueError(
+            f"there is no value at gamma = 1: states {chain.names.describe(reached)} never absorb "
+            "and keep paying rewards. Use gamma < 1 or a horizon, or declare them absorbing"
+        )
+    return _leading_to(chain, paying)
+
+
+def _unknowable(chain: Chain, gamma: float) -> Bools:
+    """The states whose future depends on one that has no moves."""
+    if chain.unknown.any():
+        warnings.warn(
+            f"no step out of states {chain.names.describe(np.flatnonzero(chain.unknown))} is "
+            "known, so results that depend on them are NaN",
+            UnknownValueWarning,
+            stacklevel=4,
+        )
+    return _leading_to(chain, chain.unknown) if gamma > 0 else chain.unknown
