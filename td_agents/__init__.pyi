@@ -1,0 +1,9 @@
+from .schedules import PerEpisode as PerEpisode
+from .schedules import PerVisit as PerVisit
+from .weightings import Filter as Filter
+from .weightings import Lambda as Lambda
+from .weightings import LambdaMu as LambdaMu
+from .weightings import Mixture as Mixture
+from .weightings import NStep as NStep
+from .weightings import Table as Table
+from .weightings import Weighting as Weighting

@@ -1,0 +1,25 @@
+"""The `td-chains` command. Commands import the library when they run, so that help is immediate."""
+
+import sys
+
+import typer
+
+app = typer.Typer(
+    help="Learn value predictions, and check them against exact answers.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+
+@app.callback()
+def _group() -> None:
+    """Keeps the commands named, however few there are."""
+
+
+def main() -> None:
+    """Run the command. Bad input gets its message and no traceback."""
+    try:
+        app()
+    except (ValueError, TypeError, ArithmeticError, OSError, ModuleNotFoundError) as error:
+        sys.exit(f"error: {error}")

@@ -1,0 +1,62 @@
+"""Step sizes that fall with experience. Each takes one `alpha`, or one per weight."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from td_envs import checks
+from td_envs.checks import Floats
+
+MAX_STEP_SIZE = 1e100
+
+
+@dataclass(frozen=True, eq=False)
+class Schedule:
+    """α ((1 + delay) / (n + delay))^power for n = 1, 2, …: by default α / n."""
+
+    alpha: Any = 1.0
+    power: float = 1.0
+    delay: float = 0.0
+
+    def __post_init__(self) -> None:
+        alpha = checks.finite("step_size", self.alpha)
+        if alpha.ndim > 1 or alpha.size == 0:
+            raise ValueError(f"step_size must be one number or one per weight, not {alpha.shape}")
+        for extreme in alpha.min(), alpha.max():
+            checks.number("step_size", extreme, 0, MAX_STEP_SIZE)
+        vars(self).update(
+            alpha=checks.frozen(alpha.copy()) if alpha.ndim else float(alpha),
+            power=checks.number("power", self.power, 0),
+            delay=checks.number("delay", self.delay, 0),
+        )
+
+    def factors(self, n: ArrayLike) -> Floats:
+        """What multiplies `alpha` at each count `n`."""
+        return np.asarray(((1 + self.delay) / (np.asarray(n) + self.delay)) ** self.power)
+
+
+class PerEpisode(Schedule):
+    """n counts the episodes (Gurvits, Lin and Hanson, theorem 3). Power 0 is a constant step."""
+
+
+class PerVisit(Schedule):
+    """n counts the steps on which the weight's feature was not zero (Dayan, equation 28).
+
+    With episode updates, n includes all the visits of the current episode.
+    """
+
+
+def as_schedule(step_size: Any) -> Schedule | None:
+    """Every form of `step_size` as a schedule, and None for "auto"."""
+    if isinstance(step_size, PerEpisode | PerVisit):
+        return step_size
+    if not isinstance(step_size, str):
+        return PerEpisode(step_size, power=0)
+    if step_size != "auto":
+        raise ValueError(
+            'step_size must be "auto", a number, one number per weight, PerEpisode(...) or '
+            f"PerVisit(...), not {step_size!r}"
+        )
+    return None
