@@ -9,13 +9,15 @@ from typing import Any
 
 import gymnasium as gym
 
+from td_envs.probes import PROBES
+
 METADATA: dict[str, Any] = {"render_modes": ["ansi", "rgb_array"], "render_fps": 4}
 
 _MAKERS: dict[str, Callable[..., Any]] = {}
 _ENV_OPTIONS = "features", "render_mode", "width", "num_envs", "max_episode_steps", "autoreset_mode"
 
 
-def register(name: str, builder: str) -> None:
+def register(name: str, builder: str, **spec: Any) -> None:
     """Register `td_envs/<name>-v0` for the function "module:name" that builds its chain."""
     for kind in "single", "vector":
         maker = _MAKERS[f"{kind}_{name}"] = partial(_make, kind, builder)
@@ -25,6 +27,7 @@ def register(name: str, builder: str) -> None:
         entry_point=f"{__name__}:single_{name}",
         vector_entry_point=f"{__name__}:vector_{name}",
         order_enforce=False,  # ChainEnv does that itself, at no cost per step
+        **spec,
     )
 
 
@@ -68,3 +71,5 @@ register("SnakesAndLadders", "td_envs.catalogue:snakes_and_ladders")
 register("GridWorld", "td_envs.catalogue:grid_world")
 register("RandomChain", "td_envs.catalogue:random_chain")
 register("Chain", f"{__name__}:own_chain")
+for _name, _probe in PROBES.items():
+    register(_name, f"{__name__}:own_chain", **_probe.registration())
