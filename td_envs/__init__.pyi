@@ -13,6 +13,10 @@ from .environments.single import ChainEnv as ChainEnv
 from .environments.vector import ChainVectorEnv as ChainVectorEnv
 from .episodes import Episode as Episode
 from .episodes import Episodes as Episodes
+from .files.chains import read_chain as read_chain
+from .files.datasets import from_minari as from_minari
+from .files.datasets import to_minari as to_minari
+from .files.logs import read_episodes as read_episodes
 from .model.chain import Chain as Chain
 from .model.exact import UnknownValueWarning as UnknownValueWarning
 from .model.solver import SolverError as SolverError

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, overload
@@ -227,6 +228,19 @@ class Episodes(Sequence[Episode]):
     def __repr__(self) -> str:
         cut = len(self) - np.count_nonzero(self.terminated)
         return f"<Episodes: {len(self):,} episodes, {self.n_steps:,} steps, {cut:,} truncated>"
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the episodes to a file. A failed write leaves an earlier file whole."""
+        from td_envs.files.stored import save_episodes
+
+        save_episodes(self, path)
+
+    @staticmethod
+    def load(path: str | os.PathLike[str]) -> Episodes:
+        """Read episodes that `save` wrote. For a log, see `read_episodes`."""
+        from td_envs.files.stored import load_episodes
+
+        return load_episodes(path)
 
     @property
     def n_steps(self) -> int:

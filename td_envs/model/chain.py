@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     import gymnasium as gym
 
     from td_envs.episodes import Episode, Episodes
+    from td_envs.files.archive import FilePath
     from td_envs.model.sampler import AliasTable
 
 
@@ -153,6 +154,19 @@ class Chain:
         from td_envs.model.fitting import fit_chain
 
         return fit_chain(episodes)
+
+    def save(self, path: FilePath) -> None:
+        """Write the chain to a file. A failed write leaves an earlier file whole."""
+        from td_envs.files.stored import save_chain
+
+        save_chain(self, path)
+
+    @staticmethod
+    def load(path: FilePath) -> Chain:
+        """Read a chain that `save` wrote. For a matrix or an edge list, see `read_chain`."""
+        from td_envs.files.stored import load_chain
+
+        return load_chain(path)
 
     def __getstate__(self) -> tuple[Edges, Bools, Floats, StateNames]:
         return self.edges, self.absorbing, self.start, self.names

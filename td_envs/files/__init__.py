@@ -1,0 +1,1 @@
+"""Read users' tables, and save and load our own objects."""

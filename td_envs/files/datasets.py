@@ -1,0 +1,127 @@
+"""Episodes to and from Minari datasets."""
+
+import shutil
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from numpy.typing import NDArray
+
+from td_envs import checks
+from td_envs.episodes import Episode, Episodes, discrete_ranges
+from td_envs.files.archive import FilePath
+
+_LABELS = "td_chains_labels"
+
+
+def from_minari(dataset: FilePath | Any) -> Episodes:
+    """Read a local Minari dataset, given as an id, a folder or a `MinariDataset`.
+
+    Nothing is downloaded, and the environment that the dataset names is not run.
+    """
+    minari = checks.require("minari", "minari")
+    if not isinstance(dataset, minari.MinariDataset):
+        folder = Path(dataset)
+        data = folder / "data" if (folder / "data").is_dir() else folder
+        found = (data / "metadata.json").is_file()
+        dataset = minari.MinariDataset(data) if found else minari.load_dataset(str(dataset))
+    space = dataset.observation_space
+    flatten = space.shape is None and discrete_ranges(space) is None
+    items = []
+    for recorded in dataset.iterate_episodes():
+        stops = np.flatnonzero(recorded.terminations | recorded.truncations)
+        actions = recorded.actions if isinstance(recorded.actions, np.ndarray) else None
+        seen = recorded.observations
+        try:
+            if len(stops) and stops[0] < len(recorded.rewards) - 1:
+                raise ValueError(f"it goes on after it ended at step {stops[0]}")
+            seen = (
+                _flat(space, seen)
+                if flatten
+                else np.stack(seen, 1)
+                if space.shape is None
+                else seen
+            )
+            items.append(Episode(seen, recorded.rewards, recorded.terminations[-1:].any(), actions))
+        except ValueError as error:
+            raise ValueError(f"episode {recorded.id} of the Minari dataset: {error}") from None
+    labels = dataset.storage.metadata.get(_LABELS)
+    return Episodes(items, space=spaces.flatten_space(space) if flatten else space, labels=labels)
+
+
+def _flat(space: spaces.Space[Any], batch: Any) -> NDArray[Any]:
+    """`spaces.flatten` for all of an episode's observations, which Minari nests the other way."""
+    if isinstance(space, spaces.Dict):
+        return np.hstack([_flat(part, batch[key]) for key, part in space.spaces.items()])
+    if isinstance(space, spaces.Tuple):
+        return np.hstack([_flat(*pair) for pair in zip(space.spaces, batch, strict=True)])
+    return np.array([spaces.flatten(space, observation) for observation in batch])
+
+
+def to_minari(
+    episodes: Episodes,
+    dataset_id: str,
+    *,
+    action_space: spaces.Space[Any] | None = None,
+    **metadata: Any,
+) -> Any:
+    """Write episodes as a new local Minari dataset with an id such as "walks/uniform-v0".
+
+    Without `action_space`, it is the smallest that holds the actions. `metadata`, such as
+    `author` and `description`, goes to Minari.
+    """
+    minari = checks.require("minari", "minari")
+    from minari.data_collector import EpisodeBuffer
+    from minari.dataset.minari_dataset import parse_dataset_id
+    from minari.storage import get_dataset_path
+
+    try:
+        parse_dataset_id(dataset_id)
+    except (TypeError, ValueError):
+        raise ValueError(f"a Minari id reads [namespace/]name-v0, unlike {dataset_id!r}") from None
+    if len(episodes) == 0 or not episodes.lengths.all():
+        raise ValueError(
+            "Minari needs episodes, each with a step: export episodes[episodes.lengths > 0]"
+        )
+    if (folder := get_dataset_path(dataset_id)).exists():
+        raise FileExistsError(f"the Minari dataset {dataset_id} exists already, in {folder}")
+    space = _holding(episodes.observations) if episodes.space is None else episodes.space
+    if action_space is None:
+        action_space = (
+            spaces.Discrete(1) if episodes.actions is None else _holding(episodes.actions)
+        )
+    buffers = []
+    for episode in episodes:
+        last, seen = np.arange(len(episode)) == len(episode) - 1, episode.observations
+        actions = np.zeros(len(episode)) if episode.actions is None else episode.actions
+        buffers.append(
+            EpisodeBuffer(
+                observations=tuple(seen.T) if space.shape is None else seen.astype(space.dtype),
+                actions=actions.astype(action_space.dtype),
+                rewards=episode.rewards,
+                terminations=last & episode.terminated,
+                truncations=last & (not episode.terminated),
+                infos={},
+            )
+        )
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", r".*(is set to None|env_spec is None)", UserWarning)
+            dataset = minari.create_dataset_from_buffers(
+                dataset_id, buffers, observation_space=space, action_space=action_space, **metadata
+            )
+        if episodes.labels:
+            dataset.storage.update_metadata({_LABELS: list(episodes.labels)})
+    except BaseException:
+        shutil.rmtree(folder, ignore_errors=True)  # or it would block the next attempt
+        raise
+    return dataset
+
+
+def _holding(values: NDArray[Any]) -> spaces.Space[Any]:
+    if values.ndim == 1 and values.dtype.kind in "iu":
+        first = min(int(values.min()), 0)
+        return spaces.Discrete(int(values.max()) + 1 - first, start=first)
+    return spaces.Box(-np.inf, np.inf, values.shape[1:], np.float64)

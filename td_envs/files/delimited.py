@@ -1,0 +1,105 @@
+"""Text files of separated cells: their records, their header, and their way into DuckDB."""
+
+import csv
+import gzip
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+import duckdb
+
+SEPARATORS = "\t;|,"
+HEAD_RECORDS = 200
+"""The header must be among this many first records."""
+
+
+def records(path: Path, separator: str) -> Iterator[tuple[int, list[str]]]:
+    """The line number and the trimmed cells of each record. Empty lines are none."""
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    with opener(path, "rt", encoding="utf-8-sig", newline="") as file:
+        reader = csv.reader(file, delimiter=separator, skipinitialspace=True)
+        try:
+            for cells in reader:
+                if cells:
+                    yield reader.line_num, [cell.strip() for cell in cells]
+        except UnicodeDecodeError:
+            raise ValueError(f'{path} is not UTF-8 text: save it as "CSV UTF-8"') from None
+        except (csv.Error, EOFError) as error:
+            raise ValueError(f"{path}, line {reader.line_num}: {error}") from None
+
+
+def head(path: Path, separator: str) -> list[list[str]]:
+    """The cells of the first records."""
+    return [cells for _, cells in islice(records(path, separator), HEAD_RECORDS)]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where the data of a text file begins, and how it is separated."""
+
+    path: Path
+    separator: str
+    header: list[str]
+    first_record: int
+    width: int
+    """The most cells in any of the first records."""
+
+    @staticmethod
+    def find(path: Path, score: Callable[[list[str]], int]) -> "Layout":
+        """Take for the header the first record that scores best, under any separator."""
+        found = []
+        for separator in SEPARATORS:
+            rows = head(path, separator)
+            width = max(map(len, rows), default=0)
+            found += [Layout(path, separator, row, n + 1, width) for n, row in enumerate(rows)]
+        if not any(any(layout.header) for layout in found):
+            raise ValueError(f"{path} is empty")
+        return max(found, key=lambda it: (score(it.header), len(it.header) > 1, -it.first_record))
+
+    def line(self, record: int) -> int:
+        """The line on which a record ends."""
+        return next(islice(records(self.path, self.separator), record, None), (record + 1,))[0]
+
+    def load(self, database: duckdb.DuckDBPyConnection, pattern: str, selected: str) -> None:
+        """Create the table `cells` from a selection over the text columns c0, c1 and so on."""
+        names = [f"c{place}" for place in range(self.width + 1)]
+        last = max(place for place, name in enumerate(self.header) if name)
+        surplus = f"regexp_matches(concat({', '.join(names[last + 1 :])}), '\\S')"
+        columns = dict.fromkeys(names, "VARCHAR")
+        parallel = strict = True
+        while True:
+            # Outside strict mode, a quote that is never closed swallows the lines below it.
+            broken = "false" if strict else f"contains(concat({', '.join(names)}), chr(10))"
+            try:
+                database.execute(
+                    f"""CREATE TABLE cells AS SELECT {selected}, {surplus} AS surplus,
+                    {broken} AS broken FROM read_csv(?, delim=?, columns=?, parallel={parallel},
+                    strict_mode={strict}, auto_detect=false, header=false, quote='"', escape='"',
+                    null_padding=true, hive_partitioning=false)""",
+                    [pattern, self.separator, columns],
+                )
+                break
+            except duckdb.Error as error:
+                message = str(error)
+            if parallel and "quoted new lines" in message:
+                parallel = False
+            elif strict and "invalid state" in message:  # the line endings are mixed
+                strict = False
+            elif "not utf-8" in message:
+                raise ValueError(f'{self.path} is not UTF-8 text: save it as "CSV UTF-8"')
+            else:
+                cause = re.sub(r"(?s)Original Line.*\n(?=\S.*\n+Possible)", "", message)
+                cause = " ".join(cause.split("Possible")[0].split())
+                raise ValueError(f"cannot read {self.path}: {cause[:300]}")
+        query = "SELECT rowid, broken FROM cells WHERE (surplus OR broken) AND rowid >= ? LIMIT 1"
+        for record, is_broken in database.execute(query, [self.first_record]).fetchall():
+            cause = (
+                "a quote is not closed on its line, and the file mixes its line endings"
+                if is_broken
+                else f"there are more cells than the header names; quote any {self.separator!r} "
+                "inside a cell"
+            )
+            raise ValueError(f"{self.path}, line {self.line(record)}: {cause}")
+        database.execute("DELETE FROM cells WHERE rowid < ?", [self.first_record])

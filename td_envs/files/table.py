@@ -1,0 +1,254 @@
+"""Named columns of a user's table, held in DuckDB, whichever format they came in."""
+
+import glob
+import re
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from td_envs.checks import Ints
+from td_envs.files.archive import FilePath
+from td_envs.files.delimited import Layout
+
+Source = FilePath | pd.DataFrame
+Wanted = Mapping[str, Sequence[str]]
+"""The header names that each column may go by, the preferred one first."""
+
+MAX_ROWS = 1_000_000_000
+_NUMBER_TYPES = r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\(.*\)"
+
+
+class MissingColumnError(ValueError):
+    """The header lacks a column that is needed."""
+
+    found: Sequence[str] = ()
+    """The wanted columns that come before the missing one."""
+
+
+class Table:
+    """The rows of a source that are not blank, with the columns that were asked for."""
+
+    def __init__(self, database: duckdb.DuckDBPyConnection, name: str) -> None:
+        self.database, self.name = database, name
+        self.headers: dict[str, str] = {}
+        """What the source calls each column that it has."""
+        self.types: dict[str, str] = {}
+        self.separator: str | None = None
+        self.describe_row: Callable[[int], str] = lambda row: f"row {row + 1}"
+
+    def fetch(self, expression: str, limit: int | None = None) -> NDArray[Any]:
+        """An SQL expression for each row, in order; a masked array if any is NULL."""
+        query = f"SELECT {expression} AS x FROM cells" + (f" LIMIT {limit}" if limit else "")
+        return np.asanyarray(self.database.execute(query).fetchnumpy()["x"])
+
+    def blank(self, column: str) -> NDArray[np.bool_]:
+        """Which cells of a column are empty."""
+        return self.fetch(f"{column} IS NULL")
+
+    def is_numeric(self, column: str) -> bool:
+        """Whether the source itself stores the column as numbers."""
+        return re.fullmatch(_NUMBER_TYPES, self.types[column]) is not None
+
+    def cell(self, column: str, row: int) -> str:
+        """The text of one cell."""
+        query = f"SELECT {column}::VARCHAR FROM cells WHERE rowid = {self._row_ids[row]}"
+        return str(self.database.execute(query).fetchall()[0][0] or "")
+
+    def error(self, row: int | np.integer[Any], cause: str) -> ValueError:
+        """An error that names the place of a row in the source."""
+        return ValueError(f"{self.name}, {self.describe_row(int(self._row_ids[row]))}: {cause}")
+
+    def require(self, column: str) -> None:
+        """Refuse an empty cell."""
+        if (blank := self.blank(column)).any():
+            raise self.error(blank.argmax(), f"the column {self.headers[column]!r} is empty")
+
+    def codes(self, column: str) -> Ints:
+        """Number the distinct cells of a column, in the order in which they first appear."""
+        self.require(column)
+        self.database.execute(
+            f"""CREATE TABLE distinct_{column} AS SELECT {column} AS cell,
+            (row_number() OVER (ORDER BY min(rowid)) - 1)::INTEGER AS code
+            FROM cells GROUP BY {column}"""
+        )
+        pairs = self.database.execute(
+            f"""SELECT cells.rowid::INTEGER AS id, code
+            FROM cells JOIN distinct_{column} ON {column} = cell"""
+        ).fetchnumpy()
+        codes = np.empty(self._row_ids[-1] + 1, dtype=np.int64)
+        codes[pairs["id"]] = pairs["code"]  # a join may reorder its rows
+        return codes if len(codes) == len(self._row_ids) else codes[self._row_ids]
+
+    def distinct(self, column: str) -> list[str]:
+        """The text that each of the `codes` of a column stands for."""
+        query = f"SELECT nfc_normalize(cell::VARCHAR) AS x FROM distinct_{column} ORDER BY code"
+        return list(self.database.execute(query).fetchnumpy()["x"])
+
+    @cached_property
+    def _row_ids(self) -> NDArray[np.int32]:
+        return self.fetch("rowid::INTEGER")
+
+    def load(self, source: Path | pd.DataFrame, wanted: Wanted, optional: Sequence[str]) -> None:
+        """Fill the table `cells`, whose columns are named by the keys of `wanted`."""
+        if isinstance(source, pd.DataFrame):
+            named = [n for n in source.index.names if n is not None and n not in source.columns]
+            frame = source.reset_index(named) if named else source
+            places = self._match(list(map(str, frame.columns)), wanted, optional)
+            self.database.register("frame", frame.iloc[:, places].set_axis([*self.headers], axis=1))
+            self._copy("frame", list(self.headers))
+        elif (kind := format_of(source)) == "text":
+            layout = Layout.find(source, lambda row: _count_matches(row, wanted))
+            self.separator = layout.separator
+            self.describe_row = lambda record: f"line {layout.line(record)}"
+            cells = [f"c{place}" for place in self._match(layout.header, wanted, optional)]
+            self.types = dict.fromkeys(self.headers, "VARCHAR")
+            layout.load(self.database, glob.escape(str(source.resolve())), self._selection(cells))
+        else:
+            relation = typed_relation(self.database, source, kind)
+            relation.create_view("file")
+            places = self._match(relation.columns, wanted, optional)
+            self._copy("file", [f"#{place + 1}" for place in places])
+        blank = " AND ".join(f"{column} IS NULL" for column in self.headers)
+        # Files that were joined end to end repeat their header.
+        repeated = " AND ".join(f"ltrim({c}, chr(65279)) = ?" for c in self.headers)
+        if self.separator is None:
+            self.database.execute(f"DELETE FROM cells WHERE {blank}")
+        else:
+            self.database.execute(
+                f"DELETE FROM cells WHERE {blank} OR {repeated}", list(self.headers.values())
+            )
+        n_rows = self.database.execute("SELECT count(*) FROM cells").fetchall()[0][0]
+        if not 0 < n_rows <= MAX_ROWS:
+            raise ValueError(
+                f"{self.name} has {n_rows:,} rows of data; it may have 1 to {MAX_ROWS:,}"
+            )
+
+    def _match(self, header: Sequence[str], wanted: Wanted, optional: Sequence[str]) -> list[int]:
+        places = []
+        for column, names in wanted.items():
+            found = _places(header, names)
+            if len(found) > 1:
+                raise ValueError(f"{self.name} has more than one column {header[found[0]]!r}")
+            if not found and column not in optional:
+                shown = ", ".join(repr(name[:40]) for name in header[:20])
+                error = MissingColumnError(
+                    f"{self.name} has no column {' or '.join(map(repr, names))}; its columns are "
+                    f"{shown}"
+                )
+                error.found = list(self.headers)
+                raise error
+            if found:
+                self.headers[column] = header[found[0]]
+                places += found
+        return places
+
+    def _copy(self, view: str, cells: list[str]) -> None:
+        types = self.database.sql(f"SELECT {', '.join(cells)} FROM {view}").types
+        self.types = dict(zip(self.headers, map(str, types), strict=True))
+        self.database.execute(f"CREATE TABLE cells AS SELECT {self._selection(cells)} FROM {view}")
+
+    def _selection(self, cells: list[str]) -> str:
+        selected = []
+        for column, cell in zip(self.headers, cells, strict=True):
+            if self.types[column] == "BOOLEAN" and column == "reward":
+                cell, self.types[column] = f"{cell}::INTEGER", "INTEGER"
+            elif self.types[column] in ("FLOAT", "DOUBLE"):
+                cell = f"nullif({cell}, 'nan')"
+            elif not (self.is_numeric(column) or self.types[column].startswith(("TIME", "DATE"))):
+                cell, self.types[column] = _trimmed(f"{cell}::VARCHAR"), "VARCHAR"
+            selected.append(f"{cell} AS {column}")
+        return ", ".join(selected)
+
+
+def _trimmed(cell: str) -> str:
+    spaces = "' \t\r\u00a0'"
+    return f"nullif(trim({cell}, {spaces}), '')"
+
+
+def _key(name: str) -> str:
+    return re.sub(r"[\s_.-]+", "", name).casefold()
+
+
+def _places(header: Sequence[str], names: Sequence[str]) -> list[int]:
+    """Where the first of `names` stands: as written, or else up to case and word breaks."""
+    for name in names:
+        exact = [place for place, cell in enumerate(header) if cell == name]
+        if found := exact or [p for p, cell in enumerate(header) if _key(cell) == _key(name)]:
+            return found
+    return []
+
+
+def _count_matches(header: list[str], wanted: Wanted) -> int:
+    return len({_key(name) for names in wanted.values() for name in names} & {*map(_key, header)})
+
+
+def format_of(path: Path) -> str:
+    """Whether a file is "parquet", "json" or "text", by its name."""
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if suffix in (".xlsx", ".xls", ".ods", ".numbers"):
+        raise ValueError(f'{path} is a workbook: save the sheet as "CSV UTF-8"')
+    if suffix in (".json", ".jsonl", ".ndjson"):
+        return "json"
+    return "parquet" if suffix in (".parquet", ".pq") else "text"
+
+
+def typed_relation(
+    database: duckdb.DuckDBPyConnection, path: Path, kind: str
+) -> duckdb.DuckDBPyRelation:
+    """A Parquet or JSON file. JSON is read as text, so that DuckDB guesses no order of dates."""
+    pattern = glob.escape(str(path.resolve()))
+    if kind == "parquet":
+        return database.read_parquet(pattern, hive_partitioning=False)
+    keys = database.read_json(pattern, sample_size=2**31, maximum_depth=1).columns
+    return database.read_json(
+        pattern, columns=dict.fromkeys(keys, "VARCHAR"), hive_partitioning=False
+    )
+
+
+def located(source: Source) -> Path | pd.DataFrame:
+    """A DataFrame as it is, or the path of a local file."""
+    if isinstance(source, pd.DataFrame):
+        return source
+    if not isinstance(source, str | Path) and not hasattr(source, "__fspath__"):
+        raise TypeError(f"expected a path or a pandas DataFrame, not {type(source).__name__}")
+    path = Path(source).expanduser()
+    if not path.is_file():
+        cause = "is not an ordinary file" if path.exists() else "does not exist"
+        raise FileNotFoundError(f"{source} {cause}")
+    return path
+
+
+@contextmanager
+def connected(name: str) -> Iterator[duckdb.DuckDBPyConnection]:
+    """A private database that fetches nothing from the network, and whose errors are ours."""
+    with tempfile.TemporaryDirectory(prefix="td-chains-") as folder:
+        settings: dict[str, Any] = {"temp_directory": folder, "autoinstall_known_extensions": False}
+        with duckdb.connect(config=settings) as database:
+            database.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+            try:
+                yield database
+            except duckdb.Error as error:
+                raise ValueError(f"cannot read {name}: {str(error).splitlines()[0]}") from None
+            except RuntimeError as error:  # how DuckDB passes on Ctrl-C
+                if "interrupted" in str(error):
+                    raise KeyboardInterrupt from None
+                raise
+
+
+@contextmanager
+def open_table(source: Source, wanted: Wanted, optional: Sequence[str] = ()) -> Iterator[Table]:
+    """Read the `wanted` columns of a file or a DataFrame."""
+    found = located(source)
+    name = str(source) if isinstance(found, Path) else "the DataFrame"
+    with connected(name) as database:
+        table = Table(database, name)
+        table.load(found, wanted, optional)
+        yield table
