@@ -4,12 +4,17 @@ import sys
 
 import typer
 
+from td_agents.cli.analyze import analyze
+from td_agents.cli.certify import certify
+
 app = typer.Typer(
     help="Learn value predictions, and check them against exact answers.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.command()(analyze)
+app.command()(certify)
 
 
 @app.callback()

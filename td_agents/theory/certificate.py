@@ -1,0 +1,105 @@
+"""Decide whether a weighting converges on every chain, and build one on which it does not."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from td_agents import stability
+from td_agents.theory.report import Report, counted
+from td_agents.weightings import Table, Weighting
+from td_envs.model.chain import Chain
+
+MAX_CYCLE = 10_000
+_EVERY_MODE_UP_TO = 32
+_SURVIVALS = np.concatenate([np.arange(18) / 20, 1 - np.logspace(-1, -14, 53)])
+_STAYS = np.arange(20) / 20
+
+
+@dataclass(frozen=True, repr=False)
+class Certificate(Report):
+    """The verdict of `certify`. It covers episode updates on episodes that run to absorption."""
+
+    weighting: Weighting
+    gamma: float
+    converges: bool
+    """Whether the mean converges for small steps, on every chain, start and features."""
+    counterexample: Chain | None = None
+    """A chain on which a table fails. None if there is none, or none of 10,000 states."""
+    growth_rate: float = 0.0
+    """With a small step α, the mean error there grows like exp(growth_rate · α · episodes)."""
+
+    def _heading(self) -> str:
+        verdict = "converges" if self.converges else "does not converge"
+        return f"{self.weighting} {verdict} on every chain, at gamma {self.gamma:g}"
+
+    def _rows(self) -> Iterator[tuple[str, str]]:
+        if self.converges:
+            yield "meaning", "with small enough steps the mean converges, whatever the features"
+        elif (chain := self.counterexample) is None:
+            yield "counterexample", f"too near the boundary to find one of {MAX_CYCLE:,} states"
+        else:
+            size, length = counted(chain.n_states - 1, "state"), chain.visits().sum()
+            shape = "in a cycle" if self.growth_rate else "in a row"
+            yield "counterexample", f"{size} {shape}; mean episode length {length:.4g}"
+            growth = (
+                f"grows like exp({self.growth_rate:.4g} α n) over n episodes with a small step α"
+            )
+            yield "mean error", growth if self.growth_rate else "stays, as a state is never updated"
+        yield "scope", "episode updates, on episodes that run to absorption"
+        yield "time limits", "are not covered: use analyze on the actual chain and limit"
+
+
+def certify(weighting: Weighting, *, gamma: float = 1.0) -> Certificate:
+    """Decide whether `weighting` converges on every chain, or find a small one where it fails.
+
+    >>> from td_agents import Mixture
+    >>> certify(Mixture([2, -1])).counterexample
+    <Chain: 6 states, 1 absorbing, 10 moves>
+    """
+    if stability.converges_everywhere(weighting, gamma):
+        return Certificate(weighting, gamma, converges=True)
+    if isinstance(weighting, Table) and weighting.function is None:
+        idle = np.append(weighting.weights.any(axis=1), False).argmin()  # the first empty row
+        return Certificate(weighting, gamma, False, _row(int(idle) + 1))
+    if weighting.depends_on_t:
+        raise ValueError(
+            "nothing can be certified from a function of t; use analyze on a particular chain"
+        )
+    for length, stays, modes in _candidates(weighting, gamma):
+        # A cycle's modes have the eigenvalues f(γ ρ z) / (length (1 − ρ)).
+        z = stays[:, None] + (1 - stays[:, None]) * np.exp(2j * np.pi * modes / length)
+        heights = weighting.f(gamma * _SURVIVALS[:, None, None] * z).real.min(axis=2)
+        if heights.min() < -1e-14 * np.abs(weighting.filter().taps).sum():
+            # The shortest episodes that keep half of the effect.
+            place = int((heights.min(axis=1) <= heights.min() / 2).argmax())
+            survival, stay = _SURVIVALS[place], stays[heights[place].argmin()]
+            rate = -heights[place].min() / (length * (1 - survival))
+            return Certificate(weighting, gamma, False, _cycle(length, survival, stay), float(rate))
+    return Certificate(weighting, gamma, False, _row(1) if weighting.h(1)[0] == 0 else None)
+
+
+def _candidates(weighting: Weighting, gamma: float) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+    """Cycles by length, with the chances of staying put and the modes that are worth a try."""
+    for length in range(1, _EVERY_MODE_UP_TO + 1):
+        yield length, _STAYS, np.arange(length // 2 + 1)
+    if (angle := stability.negative_angle(weighting, gamma)) is not None:
+        for length in range(_EVERY_MODE_UP_TO + 1, MAX_CYCLE + 1):
+            below = int(angle * length / (2 * np.pi))
+            yield length, _STAYS[:1], np.array([below, below + 1])
+
+
+def _cycle(length: int, survival: float, stay: float) -> Chain:
+    """Started uniformly. Only state 0 pays, so that every mode has an error to begin with."""
+    states = np.arange(length)
+    source = np.tile(states, 3)
+    target = np.concatenate([states, (states + 1) % length, np.full(length, length)])
+    chances = np.repeat([survival * stay, survival * (1 - stay), 1 - survival], length)
+    ends = np.arange(length + 1) == length
+    return Chain.from_edges(source, target, chances, source == 0, absorbing=ends)
+
+
+def _row(length: int) -> Chain:
+    """The last state is met only at t = length − 1."""
+    source, ends = np.arange(length), np.arange(length + 1) == length
+    return Chain.from_edges(source, source + 1, 1.0, 1.0, absorbing=ends, start=0)

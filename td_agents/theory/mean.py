@@ -1,0 +1,108 @@
+"""The expected update of one episode: theorems 1 and 8 of Gurvits, Lin and Hanson (1994).
+
+E[Δw] = Φᵀ M (V* − Φw),    M = Σ_t Σ_k C_tk Diag(u Q^t) (I − (γQ)^k).
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from td_agents.theory.transient import Transient
+from td_agents.weightings import Table, Weighting
+from td_envs import checks
+from td_envs.checks import Floats
+
+MAX_TIMED_ENTRIES = 20_000_000
+MAX_TIMED_WORK = 10**11
+
+
+class MeanUpdate(NamedTuple):
+    """The update that each state expects in one episode is `target − slope @ w`."""
+
+    slope: Floats
+    """M Φ."""
+    target: Floats
+    """M V*."""
+    visits: Floats
+
+
+def mean_update(
+    part: Transient, weighting: Weighting, features: Floats, max_steps: int | None
+) -> MeanUpdate:
+    """Theorem 1, for episodes that are cut off after `max_steps`."""
+    if max_steps is not None or weighting.depends_on_t:
+        return _timed_update(part, weighting, features, max_steps)
+    d = part.visits  # without t, M = D f(γQ)
+    both = d[:, None] * _apply_f(part, weighting, np.column_stack([features, part.values]))
+    return MeanUpdate(both[:, :-1], both[:, -1], d)
+
+
+def _apply_f(part: Transient, weighting: Weighting, columns: Floats) -> Floats:
+    """f(γQ) times `columns`."""
+    own = weighting.filter()
+    poles = list(own.poles)
+    if 1 in poles:
+        poles.remove(1)  # cancels I − γQ exactly
+    else:
+        columns = part.leaving @ columns
+    for pole in poles:
+        columns = np.asarray(np.linalg.solve(part.damped(pole), columns))
+    total = own.taps[0, 0] * columns
+    for gap, tap in zip(np.diff(own.delays).tolist(), own.taps[0, 1:], strict=True):
+        columns = _ahead(part, columns, gap)
+        total += tap * columns
+    return np.asarray(total)
+
+
+def _ahead(part: Transient, columns: Floats, steps: int) -> Floats:
+    """(γQ)^steps times `columns`."""
+    if steps * part.moves.nnz * columns.shape[1] > part.n**3:
+        power = part.gamma * part.q
+        for place in range(steps.bit_length()):
+            power = power @ power if place else power
+            columns = power @ columns if steps >> place & 1 else columns
+        return columns
+    for _ in range(steps):
+        columns = part.gamma * (part.moves @ columns)
+    return columns
+
+
+def _timed_update(
+    part: Transient, weighting: Weighting, features: Floats, max_steps: int | None
+) -> MeanUpdate:
+    """M = Σ_j Diag(Σ_t h_tj u Q^t) (γQ)^j (I − γQ), over t + j < max_steps."""
+    own = weighting.filter()
+    length = max_steps or _last_weighted_step(part, weighting)
+    checks.count("time steps times states", length * max(part.n, 20), 1, MAX_TIMED_ENTRIES)
+    reach = length if own.poles else min(length, int(own.delays[-1]) + 1)
+    work = reach * (part.moves.nnz + part.n) * features.shape[1]
+    checks.count("time steps times moves times weights", work, 0, MAX_TIMED_WORK)
+
+    present, backwards = np.empty((length, part.n)), part.moves.T.tocsr()
+    present[0] = part.u
+    for t in range(1, length):
+        present[t] = backwards @ present[t - 1]
+    h = weighting.filter(length).response(reach)[:length]
+    last = len(h) - 1  # this row holds for all later t
+    later = np.cumsum(present[last:], axis=0)
+
+    rewards = part.chain.expected_rewards[part.states]
+    ahead = np.column_stack([part.leaving @ features, rewards])
+    total = np.zeros(ahead.shape)
+    for j in range(reach):
+        early = min(last, length - j)
+        weights = h[:early, j] @ present[:early]
+        if last + j < length:
+            weights += h[last, j] * later[length - j - last - 1]
+        total += weights[:, None] * ahead
+        ahead = _ahead(part, ahead, 1)
+    visits = part.visits if max_steps is None else present.sum(axis=0)
+    return MeanUpdate(total[:, :-1], total[:, -1], visits)
+
+
+def _last_weighted_step(part: Transient, weighting: Weighting) -> int:
+    """The length beyond which an episode adds nothing to the mean update."""
+    part.require_absorption()
+    if isinstance(weighting, Table) and weighting.function is None:
+        return sum(weighting.weights.shape)
+    return int(part.horizon)

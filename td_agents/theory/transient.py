@@ -1,0 +1,74 @@
+"""The part of a chain that the papers' formulas are about, as dense matrices."""
+
+import math
+from functools import cached_property
+
+import numpy as np
+
+from td_envs import checks
+from td_envs.checks import Floats
+from td_envs.model.chain import Chain
+from td_envs.model.solver import Flow
+
+MAX_STATES = 4_000
+
+
+class Transient:
+    """Q, u, d and V* on the states that the start can reach and that do not absorb."""
+
+    def __init__(self, chain: Chain, gamma: float) -> None:
+        if not isinstance(chain, Chain):
+            raise TypeError(f"expected a Chain, not {type(chain).__name__}; see Chain.from_env")
+        self.chain, self.gamma = chain, checks.discount(gamma)
+        self.states = np.flatnonzero(chain.live)
+        self.n = checks.count("the number of reachable states", len(self.states), 1, MAX_STATES)
+        if len(unknown := np.flatnonzero(chain.live & chain.unknown)):
+            raise ValueError(f"no step out of states {chain.names.describe(unknown)} is known")
+        self.moves = chain.moves()[self.states][:, self.states]
+        self.u = chain.start[self.states]
+
+    @cached_property
+    def q(self) -> Floats:
+        """Q."""
+        return self.moves.toarray()
+
+    @cached_property
+    def leaving(self) -> Floats:
+        """I − γQ, with a diagonal that keeps rare exits."""
+        matrix = -self.gamma * self.q
+        np.fill_diagonal(matrix, Flow(self.chain.edges, self.chain.live, self.gamma).diagonal)
+        return matrix
+
+    def damped(self, pole: float) -> Floats:
+        """I − pole γQ."""
+        return (1 - pole) * np.eye(self.n) + pole * self.leaving
+
+    @cached_property
+    def visits(self) -> Floats:
+        """d = u (I − Q)⁻¹."""
+        self.require_absorption()
+        return self.chain.visits()[self.states]
+
+    @cached_property
+    def values(self) -> Floats:
+        """V*."""
+        return self.chain.values(self.gamma)[self.states]
+
+    @cached_property
+    def longest_wait(self) -> float:
+        """The greatest expected number of steps to the end."""
+        return float(self.chain.absorption_times()[self.states].max())
+
+    @property
+    def horizon(self) -> float:
+        """A number of steps that episodes exceed too rarely for float64 to notice."""
+        # By Markov's inequality, each e · longest_wait steps divide the survivors by e.
+        return float(np.ceil(self.n + 45 * math.e * self.longest_wait))
+
+    def require_absorption(self) -> None:
+        """Refuse a chain whose episodes may never end."""
+        if len(trapped := np.flatnonzero(self.chain.live & self.chain.trapped)):
+            raise ValueError(
+                f"episodes that reach states {self.chain.names.describe(trapped)} never end, so "
+                "an update after each episode needs a time limit (max_steps in analyze)"
+            )

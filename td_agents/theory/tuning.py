@@ -1,0 +1,104 @@
+"""Choose a weighting and step sizes by minimising the exact error after a number of episodes."""
+
+from collections import deque
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from scipy import optimize
+
+from td_agents.agents.td import TD
+from td_agents.schedules import PerEpisode
+from td_agents.theory.moments import UpdateMoments, error_moments
+from td_agents.theory.representation import Representation
+from td_agents.theory.transient import Transient
+from td_agents.weightings import Lambda, LambdaMu
+from td_envs import checks
+from td_envs.checks import Floats
+from td_envs.model.chain import Chain
+
+MAX_WORK = 400_000_000
+"""The limit on episodes times (states + 20)³: a few minutes."""
+
+_DIVERGED = 750.0
+"""Above the logarithm of any float."""
+
+
+def tune(chain: Chain, *, episodes: int, initial: float = 0.0, gamma: float = 1.0) -> TD:
+    """An untrained tabular TD whose exact mean squared error on `chain` is least after `episodes`.
+
+    The search is local, from the best TD(λ) with one constant step, and never ends worse than
+    that. It covers TD(λ, μ), a falling `PerEpisode` schedule, and a step size for each state.
+    It needs the model, and most of its gain comes from the step sizes.
+
+    >>> from td_agents import analyze
+    >>> from td_envs import random_walk
+    >>> walk = random_walk(19, left=-1)
+    >>> print(analyze(walk, tune(walk, episodes=10)).mse(10)[-1].round(2))
+    0.03
+    """
+    part, episodes = Transient(chain, gamma), checks.count("episodes", episodes)
+    checks.count("episodes times (states + 20)³", episodes * (part.n + 20) ** 3, 1, MAX_WORK)
+    error = Representation(part, None, initial, 1.0).start - part.values
+    moments = lru_cache(4)(lambda lam, mu: UpdateMoments(part, LambdaMu(lam, mu)))
+    traits, counts = _traits(part), np.arange(episodes) + 1
+
+    def schedule(x: Floats) -> PerEpisode:
+        power, log_delay, *exponents = x[2:]
+        steps = np.exp(np.minimum(exponents @ traits, 200))
+        return PerEpisode(steps, power, np.expm1(log_delay))
+
+    def log_mse(x: Floats) -> float:
+        own = schedule(x)
+        with np.errstate(all="ignore"):
+            course = error_moments(moments(*x[:2]), own.alpha, error, own.factors(counts))
+            bias, variance = deque(course, maxlen=1)[0]
+            return float(np.fmin(np.log(np.mean(bias**2 + variance) + 1e-300), _DIVERGED))
+
+    # x is λ, μ, the power, log(1 + delay), log α, and an exponent for each other trait.
+    bounds = np.array([(0, 1), (0, 1), (0, 1), (0, 12), (-60, 30), (-8, 8), (-8, 8), (-8, 8)])
+    safe = np.log(1 / part.visits.max() / episodes)
+    grid = [
+        np.array([lam, 0, 0, 0, log_step, 0, 0, 0])
+        for lam in (0.0, 0.5, 0.9)
+        for log_step in np.linspace(safe - 2, 0, 6)
+    ]
+    plain = _descend(log_mse, min(grid, key=log_mse), bounds, free=[0, 4])
+    # Falling steps that are inverse to the visits are usually near the end of the search.
+    typical = np.log(part.visits).mean()
+    falling = [
+        np.array([plain[0], 0, 0.7, 1, log_step - typical, -1, 0, 0])
+        for log_step in (-3, -2, -1, 0)
+    ]
+    starts = plain, min(falling, key=log_mse)
+    ends = [_descend(log_mse, start, bounds, free=list(range(8))) for start in starts]
+    best = min(plain, *ends, key=log_mse)
+
+    chosen, steps = schedule(best), np.zeros(chain.n_states)
+    steps[:] = np.median(chosen.alpha)  # for states that this start does not reach
+    steps[part.states] = chosen.alpha
+    weighting = LambdaMu(*best[:2]) if best[1] else Lambda(best[0])
+    return TD(
+        weighting, PerEpisode(steps, chosen.power, chosen.delay), gamma=gamma, initial=initial
+    )
+
+
+def _traits(part: Transient) -> Floats:
+    """Rows that log α combines: ones, then the centred logarithms of each state's visits per
+    episode, its visits once it is reached, and its steps to the end.
+    """
+    returns = np.linalg.inv(np.eye(part.n) - part.q).diagonal()
+    logs = np.log([part.visits, returns, part.chain.absorption_times()[part.states]])
+    return np.vstack([np.ones(part.n), logs - logs.mean(axis=1, keepdims=True)])
+
+
+def _descend(
+    loss: Callable[[Floats], float], start: Floats, bounds: Floats, free: list[int]
+) -> Floats:
+    """A local minimum over the `free` coordinates."""
+    limits = np.column_stack([start, start])
+    limits[free] = bounds[free]
+    options: Any = {"ftol": 1e-5, "maxfun": 500}
+    box = optimize.Bounds(*limits.T)
+    return optimize.minimize(loss, start, method="L-BFGS-B", bounds=box, options=options).x

@@ -1,0 +1,61 @@
+"""The unbiased method: proposition 1 of Gurvits, Lin and Hanson (1994)."""
+
+import numpy as np
+
+from td_agents.agents.td import TD
+from td_agents.schedules import MAX_STEP_SIZE
+from td_agents.theory.mean import mean_update
+from td_agents.theory.transient import Transient
+from td_agents.weightings import Table
+from td_envs import checks
+from td_envs.model.chain import Chain
+
+MAX_STATES = 500
+MAX_TIMES = 10_000
+TOLERANCE = 1e-6
+"""The share of the initial error that rounding may leave in the mean."""
+
+
+def unbiased_method(
+    chain: Chain, *, last_time: int | None = None, gamma: float = 1.0, initial: float = 0.0
+) -> TD:
+    """A tabular TD whose expected error on `chain` is zero from the first episode on.
+
+    With p(z) = Σ a_k z^k the characteristic polynomial of γQ, C_tk = a_k / p(1) for t ≤ N, and
+    α = 1 / Σ_{t≤N} u Q^t. N is `last_time`: by default, the least that reaches every state.
+    The variance is large, and can grow with each episode.
+
+    >>> from td_agents import analyze
+    >>> from td_envs import random_walk
+    >>> walk = random_walk(3)
+    >>> analyze(walk, unbiased_method(walk)).mean_values(1).round(9)
+    array([[0.  , 0.25, 0.5 , 0.75, 0.  ]])
+    """
+    part = Transient(chain, gamma)
+    n = checks.count("the number of states for the unbiased method", part.n, 1, MAX_STATES)
+    part.require_absorption()
+    wanted = n if last_time is None else checks.count("last_time", last_time, 0, MAX_TIMES)
+    present, visits, times = part.u, part.u, 1
+    while times <= wanted and not (last_time is None and visits.all()):
+        present = present @ part.q
+        visits, times = visits + present, times + 1
+    if len(missed := part.states[visits < 1 / MAX_STEP_SIZE]):
+        raise ValueError(
+            f"states {chain.names.describe(missed)} are not visited by t = {times - 1}; "
+            "raise last_time"
+        )
+    steps = np.ones(chain.n_states)
+    steps[part.states] = 1 / visits
+
+    with np.errstate(all="ignore"):
+        roots = np.linalg.eigvals(part.gamma * part.q)
+        c = (np.poly(roots) / np.prod(1 - roots)).real[::-1][1:]
+        if np.abs(c).sum() * np.finfo(float).eps <= TOLERANCE:
+            weighting = Table([c] * times)
+            slope = mean_update(part, weighting, np.eye(n), None).slope
+            if np.abs(slope / visits[:, None] - np.eye(n)).sum(axis=1).max() <= TOLERANCE:
+                return TD(weighting, steps, gamma=gamma, initial=initial)
+    raise ValueError(
+        f"float64 cannot hold the unbiased method for these {n} states: its weights reach "
+        f"{np.nan_to_num(np.abs(c), nan=np.inf).max():.1e}, and rounding would leave a bias"
+    )

@@ -1,0 +1,31 @@
+from typer.testing import CliRunner
+
+from td_agents.cli import app
+
+
+def run(line):
+    result = CliRunner().invoke(app, line.split(), catch_exceptions=False)
+    assert result.exit_code == 0
+    return " ".join(result.output.split())
+
+
+def test_certify():
+    assert "does not converge on every chain" in run("certify c=1.4,-0.4")
+    assert "9 states in a cycle" in run("certify c=1.4,-0.4")
+    assert "converges on every chain" in run("certify c=4/3,-1/3")
+    assert "converges on every chain" in run("certify c=1.4,-0.4 --gamma 0.9")
+
+
+def test_analyze():
+    assert "0.4589 for the mean" in run("analyze --weighting 0")
+    assert run("analyze --weighting 0.3 --initial 0.5 --episodes 10").endswith("0.01453")
+    assert "with probability 1 converges" in run("analyze --power 1")
+    assert "4 features" in run("analyze Boyan --features hats")
+    assert "3 features" in run("analyze --set features=dependent")
+
+
+def test_analyze_keeps_an_environments_time_limit():
+    report = run("analyze FrozenLake-v1 --gamma 0.9")
+    assert "at most 100 steps" in report
+    assert "squared bias" in report
+    assert "variance" in run("analyze FrozenLake-v1 --set max_episode_steps=-1")
