@@ -1,0 +1,1 @@
+"""From predictions to policies: Q-learning, policy improvement and exact optimal values."""

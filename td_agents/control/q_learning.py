@@ -1,0 +1,239 @@
+"""Watkins's Q-learning, as section 3 of Dayan (1992) states it."""
+
+import math
+from collections.abc import Iterable
+from typing import Any, Self
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+from numpy.typing import ArrayLike
+
+from td_agents.agents.base import batches
+from td_agents.schedules import PerVisit, as_schedule
+from td_envs import checks
+from td_envs.checks import Bools, Floats, Ints, Seed, frozen
+from td_envs.collecting import MAX_EPISODE_STEPS
+from td_envs.compiled import kernel
+from td_envs.episodes import Episode, Episodes, discrete_ranges
+
+MAX_ENTRIES = 50_000_000
+_AUTO = PerVisit(1.0, power=0.6)
+_CHUNK_ENTRIES = 20_000_000
+_Rule = tuple[float, float, float, float]
+
+
+@kernel
+def _update(
+    q: Floats, visits: Ints, rule: _Rule, i: int, a: int, z: float, j: int, terminated: bool
+) -> None:
+    """Equation 27: action a took state i to state j and paid z."""
+    alpha, power, delay, gamma = rule
+    visits[i, a] += 1
+    if power:
+        alpha *= ((1 + delay) / (visits[i, a] + delay)) ** power
+    q[i, a] += alpha * (z + (0.0 if terminated else gamma * _top(q, j)) - q[i, a])
+
+
+@kernel
+def _top(q: Floats, i: int) -> float:
+    top: float = q[i, 0]
+    for a in range(1, q.shape[1]):
+        top = max(top, q[i, a])
+    return top
+
+
+@kernel
+def _update_all(
+    q: Floats, visits: Ints, rule: _Rule, i: Ints, a: Ints, z: Floats, j: Ints, terminated: Bools
+) -> None:
+    for n in range(len(i)):
+        _update(q, visits, rule, i[n], a[n], z[n], j[n], terminated[n])
+
+
+class QLearning:
+    """Tabular Q-learning: from an environment, from episodes, or from unconnected transitions.
+
+    Args:
+        states: a Discrete, MultiDiscrete or Tuple-of-Discrete space, or a number of states.
+        actions: a Discrete space, or a number of actions.
+        step_size: a number up to 1, or a `PerVisit` schedule, which counts the tries of each
+            action in each state. "auto" is one that meets the conditions of equation 28.
+
+    >>> agent = QLearning(2, 2, step_size=1.0)
+    >>> agent.learn_transitions([1, 0], [0, 1], [5.0, 1.0], [1, 1], terminated=[True, False]).q
+    array([[0., 6.],
+           [5., 0.]])
+    """
+
+    def __init__(
+        self,
+        states: spaces.Space[Any] | int,
+        actions: spaces.Space[Any] | int,
+        step_size: Any = "auto",
+        *,
+        gamma: float = 1.0,
+        initial: float = 0.0,
+    ) -> None:
+        self.states, self.actions = _space("states", states), _space("actions", actions)
+        if not isinstance(self.actions, spaces.Discrete):
+            raise TypeError(f"actions must be a Discrete space, not {self.actions}")
+        self._state_rows, self._action_rows = _Rows(self.states), _Rows(self.actions)
+        shape = self._state_rows.n, self._action_rows.n
+        checks.count("states times actions", math.prod(shape), 1, MAX_ENTRIES)
+        schedule = as_schedule(step_size) or _AUTO
+        if np.ndim(schedule.alpha) or (schedule.power and not isinstance(schedule, PerVisit)):
+            raise ValueError('step_size must be "auto", one number, or PerVisit with one number')
+        self.gamma, self.step_size = checks.discount(gamma), step_size
+        alpha = checks.number("step_size", schedule.alpha, 0, 1)
+        self._rule = alpha, schedule.power, schedule.delay, self.gamma
+        self._q = np.full(shape, checks.number("initial", initial))
+        self._visits = np.zeros(shape, dtype=np.int64)
+        self._labels: tuple[str, ...] | None = None
+
+    def __repr__(self) -> str:
+        return f"<QLearning: {self.states}, {self.actions}, {self._visits.sum():,} steps learned>"
+
+    @property
+    def q(self) -> Floats:
+        """A copy of the action values: an axis for each coordinate of a state, then the action."""
+        return self._q.reshape(*self._state_rows.sizes, -1).copy()
+
+    @property
+    def policy(self) -> Ints:
+        """The greedy action in each state, as `collect` and `Chain.from_env` take it."""
+        return np.asarray(self.q.argmax(axis=-1) + self._action_rows.first)
+
+    def predict(self, observations: ArrayLike) -> Floats:
+        """The value of the greedy action in each of `observations`."""
+        return np.asarray(self._q[self._state_rows("observations", observations)].max(axis=1))
+
+    def learn_transitions(
+        self,
+        states: ArrayLike,
+        actions: ArrayLike,
+        rewards: ArrayLike,
+        next_states: ArrayLike,
+        terminated: ArrayLike,
+    ) -> Self:
+        """Learn from moves in the order given. One need not begin where the last ended."""
+        i, j = self._state_rows("states", states), self._state_rows("next_states", next_states)
+        a, z = self._action_rows("actions", actions), checks.finite("rewards", rewards).ravel()
+        ends = np.ravel(terminated)
+        if ends.size and ends.dtype.kind not in "biu":
+            raise TypeError(f"terminated must hold True or False, not {ends.dtype} values")
+        columns = [frozen(column) for column in (i, a, z, j, ends.astype(np.bool_))]
+        if len(set(lengths := [len(column) for column in columns])) > 1:
+            raise ValueError(
+                f"each transition needs all five entries, but the lengths are {lengths}"
+            )
+        chunk = _CHUNK_ENTRIES // (self._action_rows.n + 20) + 1
+        for first in range(0, len(i), chunk):
+            parts: list[Any] = [column[first : first + chunk] for column in columns]
+            _update_all(self._q, self._visits, self._rule, *parts)
+            _require_finite(self._q[parts[0], parts[1]])
+        return self
+
+    def learn(self, episodes: Episode | Iterable[Episode | Episodes]) -> Self:
+        """Learn from recorded episodes and their actions, whatever policy chose them."""
+        for batch in filter(len, batches(episodes)):
+            self._learn(batch)
+        return self
+
+    def _learn(self, batch: Episodes) -> None:
+        if batch.actions is None and batch.n_steps and self._action_rows.n > 1:
+            raise ValueError("Q-learning needs the actions, which these episodes do not record")
+        if self._labels not in (None, batch.labels):
+            raise ValueError("these episodes have other labels than the earlier ones")
+        only = np.full(batch.n_steps, self._action_rows.first)
+        seen, (places, ends) = batch.observations, batch.steps()
+        actions = only if batch.actions is None else batch.actions
+        self.learn_transitions(seen[places], actions, batch.rewards, seen[places + 1], ends)
+        self._labels = batch.labels
+
+    def explore(
+        self,
+        env: gym.Env[Any, Any],
+        n_episodes: int,
+        *,
+        epsilon: float = 0.3,
+        seed: Seed = None,
+        max_steps: int | None = None,
+    ) -> Self:
+        """Act in `env` and learn from each step: at random with chance `epsilon`, else greedily."""
+        if not isinstance(env, gym.Env):
+            raise TypeError(f"expected a single Gymnasium environment, not {type(env).__name__}")
+        if (env.observation_space, env.action_space) != (self.states, self.actions):
+            raise ValueError(
+                f"the environment has the spaces {env.observation_space} and {env.action_space}, "
+                f"but the agent has {self.states} and {self.actions}"
+            )
+        epsilon = checks.number("epsilon", epsilon, 0, 1)
+        limit = MAX_EPISODE_STEPS if max_steps is None else checks.count("max_steps", max_steps)
+        rng = np.random.default_rng(seed)
+        env_seed = int(rng.integers(2**31))  # another stream than the policy's
+        q, row, first = self._q, self._state_rows.one, int(self._action_rows.first)
+        for episode in range(checks.count("n_episodes", n_episodes, 0)):
+            i = row(env.reset(seed=None if episode else env_seed)[0])
+            for _ in range(limit):
+                a = _epsilon_greedy(q[i].tolist(), epsilon, rng)
+                observation, reward, terminated, truncated, _ = env.step(a + first)
+                if not math.isfinite(z := float(reward)):
+                    raise ValueError(f"episode {episode} paid {reward}; a reward must be finite")
+                _update(
+                    q, self._visits, self._rule, i, a, z, i := row(observation), bool(terminated)
+                )
+                if terminated or truncated:
+                    break
+            else:
+                if max_steps is None:
+                    raise ValueError(
+                        f"an episode has run for {limit:,} steps and may never end; pass max_steps"
+                    )
+        _require_finite(q)
+        return self
+
+
+def _epsilon_greedy(values: list[float], epsilon: float, rng: np.random.Generator) -> int:
+    """Ties are drawn too, or an agent that has learned nothing would repeat its first action."""
+    top, at_random = max(values), rng.random() < epsilon
+    choices = [a for a, value in enumerate(values) if at_random or not value < top]
+    return choices[int(rng.random() * len(choices)) if len(choices) > 1 else 0]
+
+
+def _require_finite(values: Floats) -> None:
+    if not np.isfinite(values).all():
+        raise OverflowError("the action values overflowed float64; scale the rewards down")
+
+
+def _space(name: str, given: Any) -> spaces.Space[Any]:
+    return given if isinstance(given, spaces.Space) else spaces.Discrete(checks.count(name, given))
+
+
+class _Rows:
+    """Numbers the members of a finite space from 0, and refuses anything else."""
+
+    def __init__(self, space: spaces.Space[Any]) -> None:
+        if (ranges := discrete_ranges(space)) is None:
+            raise TypeError(f"Q-learning keeps a table, so it needs discrete states, not {space}")
+        self.space, (self.first, sizes) = space, ranges
+        self.sizes = tuple(sizes.ravel().tolist())
+        self.n, self._known = math.prod(self.sizes), dict[Any, int]()
+
+    def __call__(self, name: str, members: ArrayLike) -> Ints:
+        given = np.asarray(members)
+        shape = given.shape[given.ndim - self.first.ndim :]
+        if given.size and (given.dtype.kind not in "iu" or shape != self.first.shape):
+            raise ValueError(f"{name}: {given.dtype} of shape {given.shape} is not in {self.space}")
+        places = given.astype(np.int64).reshape(-1, len(self.sizes)) - self.first.ravel()
+        if (outside := (places < 0) | (places >= self.sizes)).any():
+            n = outside.any(axis=1).argmax()
+            member = (places[n] + self.first.ravel()).squeeze().tolist()
+            raise ValueError(f"{name}[{n}] is {member}, which is not in {self.space}")
+        return np.asarray(np.ravel_multi_index(tuple(places.T), self.sizes), dtype=np.int64)
+
+    def one(self, member: Any) -> int:
+        key = member.tobytes() if isinstance(member, np.ndarray) else member
+        if key not in self._known:
+            self._known[key] = int(self("observation", [member])[0])
+        return self._known[key]
