@@ -1,0 +1,86 @@
+"""Backward training: section 2.6 of Dayan (1992)."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from td_agents.agents.base import DivergenceError, LinearAgent
+from td_agents.agents.encoding import as_sparse
+from td_agents.kernels.updates import RUNAWAY
+from td_agents.returns import filtered
+from td_agents.schedules import PerEpisode, as_schedule
+from td_agents.weightings import Weighting, checked_weighting
+from td_envs import Episodes
+from td_envs.checks import Floats, Ints
+
+
+class BackwardTD(LinearAgent):
+    """TD that also moves later predictions towards earlier ones, and so learns wrong values.
+
+    After each episode it descends on ½ Σ g_t², the squared errors of the weighted returns. With
+    `Lambda(0)` that is the squared TD error; with `Lambda(1)` it is plain TD(1).
+    """
+
+    def __init__(
+        self,
+        weighting: Weighting,
+        step_size: Any,
+        *,
+        gamma: float = 1.0,
+        features: Any = None,
+        initial: Any = 0.0,
+    ) -> None:
+        super().__init__(gamma=gamma, features=features, initial=initial)
+        if checked_weighting(weighting).depends_on_t:
+            raise ValueError("backward training needs a weighting that does not depend on t")
+        if not isinstance(schedule := as_schedule(step_size), PerEpisode):
+            raise ValueError("step_size must be a number, one per weight, or PerEpisode(...)")
+        self.weighting, self.step_size, self.schedule = weighting, step_size, schedule
+
+    def __repr__(self) -> str:
+        return f"BackwardTD({self.weighting!r}, {self.step_size!r}, gamma={self.gamma})"
+
+    def _per_weight(self) -> dict[str, Any]:
+        return {"initial": self.initial, "step_size": self.schedule.alpha}
+
+    def _learn(self, batch: Episodes) -> None:
+        encoder, steps, phi = self._encode(batch)
+        self._adopt(encoder, steps)
+        design = None if phi is None else as_sparse(phi, encoder.n_weights)
+        weights, alpha = self._weights, self.schedule.alpha
+        factors = self.schedule.factors(self.n_episodes + 1 + np.arange(len(batch)))
+        for e, first in enumerate(batch.first_places):
+            rewards = steps.rewards[steps.offsets[e] : steps.offsets[e + 1]]
+            rows = steps.rows[first : first + len(rewards) + (not steps.terminated[e])]
+            times, columns, sizes = _entries(design, rows)
+            with np.errstate(all="ignore"):
+                values: Any = np.bincount(times, sizes * weights[columns], len(rewards) + 1)
+                rates = factors[e] * (alpha[columns] if np.ndim(alpha) else alpha)
+                changes = rates * sizes * self._descent(values, rewards)[times]
+            if not (np.abs(changes) < RUNAWAY).all():
+                self.n_episodes += e
+                raise DivergenceError(
+                    f"backward training diverged in episode {self.n_episodes + 1:,}: the step size "
+                    "is probably too large. The agent keeps its last finite weights"
+                )
+            np.add.at(weights, columns, changes)
+
+    def _descent(self, values: Floats, rewards: Floats) -> Floats:
+        """Minus the gradient of ½ Σ g_t² with respect to each of an episode's `values`."""
+        never = np.zeros(len(rewards), dtype=np.bool_)
+        g = filtered(
+            rewards + self.gamma * values[1:] - values[:-1], never, self.weighting, self.gamma
+        )
+        by_error = filtered(g[::-1], never, self.weighting, self.gamma)[
+            ::-1
+        ]  # the transposed filter
+        return np.asarray(np.append(by_error, 0) - self.gamma * np.append(0, by_error))
+
+
+def _entries(design: sparse.csr_array | None, rows: Ints) -> tuple[Any, Any, Any]:
+    """The time, the weight and the size of each feature of `rows` that is not zero."""
+    if design is None:
+        return np.arange(len(rows)), rows, 1.0
+    entries = sparse.coo_array(design[rows])
+    return entries.row, entries.col, entries.data
