@@ -3,6 +3,9 @@ from .debugging.probing import check_learner as check_learner
 from .debugging.probing import check_returns as check_returns
 from .debugging.scoring import CriticScore as CriticScore
 from .debugging.scoring import score_critic as score_critic
+from .evaluation.intervals import Estimate as Estimate
+from .evaluation.result import Evaluation as Evaluation
+from .evaluation.running import evaluate as evaluate
 from .sb3.baselines import LinearA2C as LinearA2C
 from .sb3.baselines import PPOCritic as PPOCritic
 from .schedules import PerEpisode as PerEpisode

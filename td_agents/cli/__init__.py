@@ -6,6 +6,8 @@ import typer
 
 from td_agents.cli.analyze import analyze
 from td_agents.cli.certify import certify
+from td_agents.cli.evaluate import evaluate
+from td_agents.cli.solve import solve
 
 app = typer.Typer(
     help="Learn value predictions, and check them against exact answers.",
@@ -15,6 +17,8 @@ app = typer.Typer(
 )
 app.command()(analyze)
 app.command()(certify)
+app.command()(evaluate)
+app.command()(solve)
 
 
 @app.callback()

@@ -1,0 +1,1 @@
+"""Values with intervals, from an environment or from recorded episodes."""

@@ -1,0 +1,102 @@
+"""Look for plain evidence that what follows a state depends on more than the state."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from td_envs.checks import Floats, Ints
+from td_envs.episodes import Episodes
+from td_envs.states import StateNames
+
+FALSE_ALARMS = 1e-3
+"""At most about this share of Markov data sets is flagged."""
+MAX_STEPS = 1_000_000
+"""Only so many first steps are examined."""
+
+_FEWEST_REWARDS = 30
+_Finding = tuple[float, int, str]
+"""How many times over the evidence passes its threshold, a step that shows it, and what it is."""
+
+
+def find_violation(episodes: Episodes, rows: Ints, names: StateNames) -> str | None:
+    """Describe the strongest dependence on the previous state, the first state or the time."""
+    part = episodes[: int(np.searchsorted(episodes.offsets, MAX_STEPS))]
+    places, ends = (column[:MAX_STEPS] for column in part.steps())
+    first = np.repeat(part.first_places, part.lengths)[:MAX_STEPS]
+    state, time, rewards = rows[places], places - first, part.rewards[:MAX_STEPS]
+    outcome = 2 * rows[places + 1] + ends
+    move = _pairs(state, outcome)
+    previous = np.where(time > 0, rows[places - 1] + 1, 0)
+    pasts = previous, rows[first], np.frexp(time)[1].astype(np.int64)
+    findings = [
+        (strength, kind, step, text)
+        for kind, past in enumerate(pasts)
+        for group in [_pairs(past, state)]
+        for strength, step, text in (
+            *_odd_moves(state, move, group),
+            *_odd_rewards(state, rewards, group),
+        )
+        if strength > 1
+    ]
+    if not findings:
+        return None
+    _, kind, step, text = max(findings, key=lambda found: (-found[1], found[0]))
+    past = int(pasts[kind][step])
+    when = (
+        f"after {names.describe(past - 1)}" if kind == 0 and past
+        else f"in episodes that began in {names.describe(past)}" if kind == 1
+        else f"at steps {2 ** (past - 1) + 1} to {2**past}" if past > 1
+        else f"at step {past + 1}"
+    )  # fmt: skip
+    following = names.describe(outcome[step] // 2) + " and the end" * bool(ends[step])
+    return f"{when}, state {names.describe(state[step])} " + text.format(next=following)
+
+
+def _pairs(a: Ints, b: Ints) -> Ints:
+    """Number the distinct pairs."""
+    return np.asarray(pd.factorize((a << 32) + b)[0], dtype=np.int64)
+
+
+def _one_step_each(groups: Ints) -> Ints:
+    steps = np.empty(groups.max() + 1, dtype=np.int64)
+    steps[groups] = np.arange(len(groups))
+    return steps
+
+
+def _odd_moves(state: Ints, move: Ints, group: Ints) -> Iterator[_Finding]:
+    """Chernoff's bound on a move's frequency in one group, which holds for any sample size."""
+    cell = _pairs(group, move)
+    steps = _one_step_each(cell)
+    n = np.bincount(group)[group[steps]]
+    own, usual = (
+        np.bincount(cell) / n,
+        np.bincount(move)[move[steps]] / np.bincount(state)[state[steps]],
+    )
+    surprise = n * (special.rel_entr(own, usual) + special.rel_entr(1 - own, 1 - usual))
+    plain = np.abs(own - usual) > np.minimum(0.05, usual / 2)
+    strength = plain * surprise / np.log(6 * len(steps) / FALSE_ALARMS)
+    best = strength.argmax()
+    text = f"leads to {{next}} {100 * own[best]:.3g}% of the time, against {100 * usual[best]:.3g}% overall"
+    yield strength[best], steps[best], text
+
+
+def _odd_rewards(state: Ints, rewards: Floats, group: Ints) -> Iterator[_Finding]:
+    """A z test of each group's mean reward, by the larger of its own variance and its state's."""
+    if np.ptp(rewards) == 0:
+        return
+    steps, scale = _one_step_each(group), np.abs(rewards).max()
+    n, own, own_variance = _moments(group, rewards / scale)
+    _, usual, variance = (column[state[steps]] for column in _moments(state, rewards / scale))
+    gap = (own - usual) ** 2 / (np.maximum(own_variance, variance) + 1e-18)
+    strength = ((n >= _FEWEST_REWARDS) & (gap > 0.01)) * n * gap / 3
+    best = strength.argmax()
+    text = f"pays {own[best] * scale:.4g} on average, against {usual[best] * scale:.4g} overall"
+    yield strength[best] / np.log(6 * len(steps) / FALSE_ALARMS), steps[best], text
+
+
+def _moments(groups: Ints, x: Floats) -> tuple[Ints, Floats, Floats]:
+    n = np.maximum(np.bincount(groups), 1)
+    mean = np.bincount(groups, x) / n
+    return n, mean, np.bincount(groups, (x - mean[groups]) ** 2) / n

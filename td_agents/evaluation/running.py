@@ -1,0 +1,157 @@
+"""`evaluate`, and how it gathers enough episodes."""
+
+from collections.abc import Callable, Iterable
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.vector import VectorEnv
+
+from td_agents.evaluation.estimates import estimate
+from td_agents.evaluation.result import Evaluation
+from td_envs import checks
+from td_envs.checks import Seed
+from td_envs.collecting import collect
+from td_envs.episodes import Episode, Episodes
+from td_envs.model.chain import Chain
+from td_envs.numbering import as_episodes
+
+DEFAULT_EPISODES, DEFAULT_STEPS = 10_000, 200_000
+"""Unless told otherwise, episodes run until there are this many of them or of their steps."""
+MAX_PRECISION_STEPS = 20_000_000
+"""A run for a precision gives up after about this many steps, unless `episodes` is given."""
+
+_FIRST_BATCH = 30
+_FEWEST_FOR_PRECISION = 100
+
+
+def evaluate(
+    env_or_episodes: gym.Env[Any, Any] | VectorEnv[Any, Any, Any] | str | Chain | Iterable[Episode],
+    *,
+    policy: Any = None,
+    episodes: int | None = None,
+    gamma: float = 1.0,
+    seed: Seed = None,
+    max_steps: int | None = None,
+    features: Any = None,
+    precision: float | None = None,
+    every_state: bool = False,
+) -> Evaluation:
+    """Estimate values with 95% intervals, from an environment and a policy or from episodes.
+
+    Discrete states get the values of the fitted chain, and features those of LSTD. An episode that
+    was cut off counts as unfinished: its steps are used, and it is not taken to have ended.
+
+    Args:
+        env_or_episodes: an environment, vector environment, id or chain to run, or episodes.
+        policy: None (uniform), a table of actions or probabilities, a callable or an SB3 model.
+        episodes: how many to run. By default 10,000, or fewer if they pass 200,000 steps.
+        max_steps: a time limit, on top of the environment's own.
+        features: a matrix with a row for each state, or a function of an observation.
+        precision: run until the start value's interval reaches no further than this to either
+            side. `episodes` is then the most to run.
+        every_state: demand that precision of every visited state too.
+
+    >>> from td_envs import random_walk
+    >>> result = evaluate(random_walk(5), precision=0.01, seed=0)
+    >>> result.start_value.low < 0.5 < result.start_value.high
+    True
+    """
+    gamma, source = checks.discount(gamma), env_or_episodes
+    if isinstance(source, str):
+        with closing(gym.make(source)) as env:
+            return evaluate(
+                env, policy=policy, episodes=episodes, gamma=gamma, seed=seed, max_steps=max_steps,
+                features=features, precision=precision, every_state=every_state,
+            )  # fmt: skip
+    judge = partial(estimate, gamma=gamma, features=features)
+    if every_state and precision is None:
+        raise ValueError("every_state needs a precision")
+    if not isinstance(source, gym.Env | VectorEnv | Chain):
+        if not isinstance(source, Iterable | Episode) or hasattr(source, "columns"):
+            raise TypeError(
+                f"expected an environment, a chain or episodes, not {type(source).__name__}; "
+                "for a file or a DataFrame, call read_episodes first"
+            )
+        for_runs = {
+            "policy": policy,
+            "episodes": episodes,
+            "max_steps": max_steps,
+            "precision": precision,
+        }
+        if given := [name for name, value in for_runs.items() if value is not None]:
+            raise ValueError(f"{given[0]} applies to an environment, not to recorded episodes")
+        return judge(as_episodes(source))
+    if isinstance(source, Chain) and policy is not None:
+        raise ValueError("a chain has no actions, so it takes no policy")
+    if episodes is not None:
+        checks.count("episodes", episodes)
+    run = source.sample if isinstance(source, Chain) else partial(collect, source, policy=policy)
+    if precision is None and episodes is not None:
+        result = judge(run(episodes, seed=seed, max_steps=max_steps))
+    else:
+        draw = partial(run, seed=np.random.default_rng(seed), max_steps=max_steps)
+        if precision is None:
+            result = judge(_default_sample(draw))
+        else:
+            result = _until_precise(draw, judge, precision, every_state, episodes)
+    spec = getattr(source, "spec", None)
+    limits = [n for n in (max_steps, spec and spec.max_episode_steps) if n is not None and n > 0]
+    return replace(result, time_limit=min(limits, default=None))
+
+
+def _affordable(sample: Episodes, steps: int) -> int:
+    """How many episodes like these take `steps` in all."""
+    return steps * len(sample) // sample.n_steps
+
+
+def _default_sample(draw: Callable[[int], Episodes]) -> Episodes:
+    sample = draw(_FIRST_BATCH)
+    more = min(DEFAULT_EPISODES, _affordable(sample, DEFAULT_STEPS)) - len(sample)
+    return _joined(sample, draw(more)) if more > 0 else sample
+
+
+def _until_precise(
+    draw: Callable[[int], Episodes],
+    judge: Callable[[Episodes], Evaluation],
+    precision: float,
+    every_state: bool,
+    most: int | None,
+) -> Evaluation:
+    if checks.number("precision", precision, 0) == 0:
+        raise ValueError("precision must be above 0")
+    sample = draw(min(_FEWEST_FOR_PRECISION, most or _FEWEST_FOR_PRECISION))
+    while True:
+        result = judge(sample)
+        value, low, high = (np.atleast_1d(part) for part in result.start_value)
+        reach = np.maximum(value - low, high - value)
+        if every_state:
+            widths = np.maximum(result.values - result.low, result.high - result.values)
+            reach = np.append(reach, widths[result.visits > 0])
+        if (worst := reach.max()) <= precision:
+            return result
+        # Errors fall as 1 / √n. Early estimates of them are rough, so grow in bounded stages.
+        growth = np.clip(1.1 * min(worst / precision, 10) ** 2, 1.25, 4) if worst > 0 else 4
+        limit = most or _affordable(sample, MAX_PRECISION_STEPS)
+        more = min(int(growth * len(sample)), limit) - len(sample)
+        if more <= (0 if most else len(sample) // 20):
+            note = (
+                f"The precision {precision:g} was not reached: after {len(sample):,} episodes it is "
+                f"{worst:.3g}. Allow more with episodes=."
+            )
+            return replace(result, notes=(note, *result.notes))
+        sample = _joined(sample, draw(more))
+
+
+def _joined(a: Episodes, b: Episodes) -> Episodes:
+    """Two samples from one source, without their actions."""
+    return Episodes.adopt(
+        np.concatenate([a.observations, b.observations]),
+        np.concatenate([a.rewards, b.rewards]),
+        np.concatenate([a.offsets, b.offsets[1:] + a.n_steps]),
+        np.concatenate([a.terminated, b.terminated]),
+        None, a.space, a.labels,
+    )  # fmt: skip
