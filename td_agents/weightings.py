@@ -33,7 +33,7 @@ class Filter(NamedTuple):
 
     @staticmethod
     def of(*poles: float, numerator: ArrayLike = (1.0,)) -> "Filter":
-        """The filter with these poles and polynomial: one row of coefficients, or one for each t."""
+        """The filter with these poles and numerator: one row of coefficients, or one per t."""
         taps = np.atleast_2d(checks.finite("numerator", numerator))
         return Filter(tuple(p for p in poles if p != 0), np.arange(taps.shape[1]), taps)
 

@@ -1,0 +1,1 @@
+"""Agents: everything with `learn(episodes)` and `predict(observations)`."""

@@ -1,0 +1,196 @@
+"""The interface of an agent, and what the linear ones share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sized
+from os import PathLike
+from typing import Any, Protocol, Self, runtime_checkable
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from td_agents.agents.encoding import Encoder
+from td_agents.kernels.arguments import FeatureRows, Steps
+from td_envs import Episode, Episodes, checks
+from td_envs.checks import Floats
+from td_envs.numbering import as_episodes, is_discrete
+from td_envs.states import Labels
+
+_BATCH_STEPS = 20_000
+_ENDED, _LEFT = 1, 2
+
+
+@runtime_checkable
+class Predictor(Protocol):
+    """All that `compare` asks of an agent."""
+
+    def learn(self, episodes: Episodes) -> Self:
+        """Learn from more episodes."""
+
+    def predict(self, observations: ArrayLike) -> NDArray[Any]:
+        """One value for each observation, shape (n,)."""
+
+
+class DivergenceError(ArithmeticError):
+    """An agent's errors grew without bound. It keeps its last finite weights."""
+
+
+class UnsuitableEpisodes(ValueError):
+    """An agent's method does not apply to these episodes."""
+
+
+def batches(episodes: Episode | Iterable[Episode | Episodes]) -> Iterator[Episodes]:
+    """A collection as one batch, and a stream in pieces that keep the memory constant."""
+    if isinstance(episodes, Episode | Episodes):
+        yield as_episodes(episodes)
+        return
+    waiting, n_steps, streaming = [], 0, not isinstance(episodes, Sized)
+    for item in episodes:
+        if isinstance(item, Episodes):
+            yield Episodes(waiting)
+            yield item
+            waiting, n_steps = [], 0
+            continue
+        waiting.append(item)
+        n_steps += len(item) + 1 if isinstance(item, Episode) else 0
+        if streaming and n_steps >= _BATCH_STEPS:
+            yield Episodes(waiting)
+            waiting, n_steps = [], 0
+    yield Episodes(waiting)
+
+
+def grown(array: NDArray[Any], size: int, fill: float = 0) -> NDArray[Any]:
+    """`array` with at least `size` rows. It grows by half at least, to keep growth linear."""
+    if len(array) >= size:
+        return array
+    added = max(size - len(array), len(array) // 2), *array.shape[1:]
+    return np.concatenate([array, np.full(added, fill, dtype=array.dtype)])
+
+
+class LinearAgent(ABC):
+    """An agent whose predictions are a table, or linear in features."""
+
+    def __init__(self, *, gamma: float = 1.0, features: Any = None, initial: Any = 0.0) -> None:
+        self.gamma = checks.discount(gamma)
+        start = checks.finite("initial", initial)
+        if start.ndim > 1 or start.size == 0:
+            raise ValueError(f"initial must be one number or one per weight, not {start.shape}")
+        self.initial: Any = checks.frozen(start.copy()) if start.ndim else float(start)
+        self.n_episodes = 0
+        self._weights: Floats = start.copy() if start.ndim else np.zeros(0)
+        self._roles = np.zeros(0, dtype=np.int8)
+        self._encoder = Encoder.of(features)
+
+    @property
+    def features(self) -> Any:
+        """None, the matrix of features, or the function that gives them."""
+        return self._encoder.features
+
+    @property
+    def labels(self) -> Labels | None:
+        """The labels of the states so far, in the order of their numbers."""
+        return self._encoder.numbering.labels
+
+    @property
+    def weights(self) -> Floats:
+        """A copy of the weights. A table has one for each state number."""
+        n = max(self._encoder.n_weights, len(self.initial) if np.ndim(self.initial) else 0)
+        return grown(self._current(), n, self._fill)[:n].copy()
+
+    def learn(self, episodes: Episode | Iterable[Episode | Episodes]) -> Self:
+        """Learn from one episode, from `Episodes`, or from any iterable or stream of them."""
+        for batch in batches(episodes):
+            if len(batch):
+                self._learn(batch)
+                self.n_episodes += len(batch)
+        return self
+
+    def predict(self, observations: ArrayLike) -> Floats:
+        """The value of each observation. A table gives `initial` for a state it has never seen."""
+        encoder, seen = self._encoder, np.asarray(observations)
+        if seen.size == 0:
+            return np.zeros(0)
+        undecided = encoder.n_weights == 0 and (seen.ndim > 1 or seen.dtype.kind == "f")
+        if undecided or not encoder.is_table:
+            design = encoder.design(seen)
+            self._check_size(encoder.sized(design))
+            n = design.shape[1]
+            return np.asarray(design @ grown(self._current(), n, self._fill)[:n])
+        rows, weights = encoder.rows(seen), self._current()
+        values, known = np.full(len(rows), self._fill), rows < len(weights)
+        values[known] = weights[rows[known]]
+        if len(self._roles):
+            known = rows < len(self._roles)
+            values[np.flatnonzero(known)[self._roles[rows[known]] == _ENDED]] = 0.0
+        return values
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the agent to a file, replacing it atomically."""
+        from td_agents.agents.saving import save_agent
+
+        save_agent(self, path)
+
+    @classmethod
+    def load(cls, path: str | PathLike[str], features: Any = None) -> Self:
+        """Read a saved agent. Features that were a function must be passed again."""
+        from td_agents.agents.saving import load_agent
+
+        agent = load_agent(path, features)
+        if not isinstance(agent, cls):
+            raise ValueError(f"{path} holds a {type(agent).__name__}, not a {cls.__name__}")
+        return agent
+
+    @abstractmethod
+    def _learn(self, batch: Episodes) -> None:
+        """Check everything, then `_adopt`, then update."""
+
+    def _current(self) -> Floats:
+        """The weights, brought up to date. There may be spare ones at the end."""
+        return self._weights
+
+    @property
+    def _fill(self) -> float:
+        return self.initial if isinstance(self.initial, float) else 0.0
+
+    def _per_weight(self) -> dict[str, Any]:
+        """The arguments that may have one entry per weight."""
+        return {"initial": self.initial}
+
+    def _check_size(self, encoder: Encoder) -> None:
+        for name, given in self._per_weight().items():
+            if isinstance(given, float):
+                continue
+            n, table = encoder.n_weights, encoder.is_table
+            if len(given) < n or (len(given) > n and not table):
+                unit = "states, absorbing ones included" if table else "features"
+                raise ValueError(f"{name} has {len(given)} entries, but there are {n} {unit}")
+
+    def _encode(self, batch: Episodes) -> tuple[Encoder, Steps, FeatureRows | None]:
+        encoded = self._encoder.encode(batch)
+        self._check_size(encoded[0])
+        return encoded
+
+    def _adopt(self, encoder: Encoder, steps: Steps | None = None) -> None:
+        """Make room for the weights of `encoder`, and note where `steps` end and go on."""
+        self._encoder = encoder
+        self._weights = grown(self._weights, encoder.n_weights, self._fill)
+        if steps is not None and self._needs_roles:
+            lasts = (steps.offsets[1:] + np.arange(len(steps.terminated)))[steps.terminated]
+            self._note_roles(np.delete(steps.rows, lasts), steps.rows[lasts])
+
+    @property
+    def _needs_roles(self) -> bool:
+        """A state where episodes only end is worth 0, whatever its untouched weight holds."""
+        return self._encoder.is_table and (not isinstance(self.initial, float) or self.initial != 0)
+
+    def _note_roles(self, left: Any, ended: Any) -> None:
+        self._roles = grown(self._roles, self._encoder.n_weights)
+        self._roles[ended] |= _ENDED
+        self._roles[left] = _LEFT
+
+
+def require_states(agent: LinearAgent, batch: Episodes, instead: str) -> None:
+    """Refuse vectors on behalf of an agent that only keeps a table."""
+    if not is_discrete(batch):
+        raise UnsuitableEpisodes(
+            f"{type(agent).__name__} needs discrete states; for feature vectors, use {instead}"
+        )

@@ -1,0 +1,168 @@
+"""Turn observations into rows of a table or of a feature matrix."""
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import sparse
+
+from td_agents.kernels.arguments import FeatureRows, Steps
+from td_agents.kernels.updates import compress
+from td_envs import Episodes, checks
+from td_envs.checks import Floats, Ints, frozen
+from td_envs.numbering import Numbering, is_discrete
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """An agent's features, and what it has found out about its observations.
+
+    It is immutable: an agent adopts the one that `encode` returns only once all is checked.
+    """
+
+    features: Any = None
+    """None, a matrix with a row per state, or a function of an observation."""
+    numbering: Numbering = field(default_factory=Numbering)
+    n_features: int | None = None
+    """None for a table, and until the first vector is seen."""
+    matrix: FeatureRows | None = None
+
+    @staticmethod
+    def of(features: Any) -> "Encoder":
+        """Check and copy `features`."""
+        if features is None or callable(features):
+            return Encoder(features)
+        if isinstance(features, str):
+            raise TypeError(
+                f"features must be a matrix, such as td_envs.features.{features}(chain)"
+            )
+        own = features.copy() if sparse.issparse(features) else checks.finite("features", features)
+        if own.ndim != 2 or 0 in own.shape:
+            raise ValueError(f"features must have shape (n_states, n_features), not {own.shape}")
+        own = own if sparse.issparse(own) else frozen(own.copy())
+        return Encoder(own, n_features=own.shape[1], matrix=feature_rows(own))
+
+    @property
+    def is_table(self) -> bool:
+        """Whether there is one weight per state, as far as is known."""
+        return self.features is None and self.n_features is None
+
+    @property
+    def n_weights(self) -> int:
+        """How many weights the observations so far need."""
+        return self.numbering.n_states if self.n_features is None else self.n_features
+
+    def encode(self, episodes: Episodes) -> tuple["Encoder", Steps, FeatureRows | None]:
+        """An encoder that also knows `episodes`, and those as the kernels take them."""
+        encoder, seen, phi = self, episodes.observations, self.matrix
+        if discrete := is_discrete(episodes) or phi is not None:
+            numbering, rows = self.numbering.extended(episodes)
+            if numbering is not self.numbering:
+                encoder = replace(self, numbering=numbering)
+        if phi is not None:
+            if numbering.n_states >= len(phi.starts):
+                self._check_rows(rows[_read(episodes)])
+        elif not (discrete and self.is_table):
+            read = _read(episodes)
+            if self.features is None and episodes.space is None and seen.ndim == 1:
+                raise ValueError(
+                    f"observations such as {seen[0]} are ambiguous: write state numbers as "
+                    "integers, and a single feature as a vector of length 1"
+                )
+            if discrete and self.features is not None:  # one call per state is enough
+                _, firsts, places = np.unique(rows[read], return_index=True, return_inverse=True)
+                vectors = encoder.vectors((rows if episodes.labels else seen)[read][firsts])
+            else:
+                vectors, places = encoder.vectors(seen[read]), np.arange(np.count_nonzero(read))
+            encoder, phi = encoder.sized(vectors), feature_rows(vectors)
+            rows = np.zeros(len(seen), dtype=np.int64)
+            rows[read] = places
+        steps = Steps(frozen(rows), episodes.rewards, episodes.offsets, episodes.terminated)
+        return encoder, steps, phi
+
+    def vectors(self, observations: NDArray[Any]) -> Any:
+        """A dense or sparse row of features for each observation, where there is no matrix."""
+        if self.features is None:
+            if self.numbering.n_states:
+                raise ValueError("a table and feature vectors cannot be mixed in one agent")
+            width = math.prod(observations.shape[1:])
+            return checks.finite("observations", observations).reshape(-1, width)
+        given: Any = observations.tolist() if observations.ndim == 1 else observations
+        if self.numbering.sizes is not None:
+            given = map(tuple, observations.tolist())
+        found = [self.features(observation) for observation in given]
+        if found and sparse.issparse(found[0]):
+            return sparse.vstack([row.reshape((1, -1)) for row in found], format="csr")
+        return checks.finite("the features", found).reshape(len(found), -1)
+
+    def sized(self, vectors: Any) -> "Encoder":
+        """This encoder with the width of `vectors`, which must not change."""
+        width = checks.count("the number of features", vectors.shape[1])
+        if self.n_features not in (None, width):
+            raise ValueError(f"expected {self.n_features} features, as before, but got {width}")
+        return self if self.n_features else replace(self, n_features=width)
+
+    def rows(self, observations: ArrayLike) -> Ints:
+        """The row of each discrete observation in the table or the matrix."""
+        rows = self.numbering.rows(observations)
+        if self.matrix is not None:
+            seen = np.ravel(observations)
+            if seen.dtype.kind in "OUT" and (new := rows >= self.numbering.n_states).any():
+                raise ValueError(f"unknown state {str(seen[new.argmax()])!r}: no episode named it")
+            self._check_rows(rows)
+        return rows
+
+    def design(self, observations: ArrayLike) -> Any:
+        """A row of features for each observation, for an agent that is not a table."""
+        if self.matrix is not None:
+            return as_sparse(self.matrix, self.n_weights)[self.rows(observations)]
+        seen = np.atleast_1d(observations)
+        if self.numbering.labels is not None:
+            seen = self.numbering.rows(seen)
+            if (seen >= self.numbering.n_states).any():
+                raise ValueError("unknown state: no episode had one of these labels")
+        elif self.features is None and seen.shape == (self.n_features,) != (1,):
+            seen = seen[None]  # a single vector
+        return self.vectors(seen)
+
+    def _check_rows(self, rows: Ints) -> None:
+        if rows.max(initial=0) >= self.features.shape[0]:
+            raise ValueError(
+                f"unknown state {rows.max()}: features has only {self.features.shape[0]} rows. It "
+                "needs one for each state number, absorbing states included"
+            )
+
+
+def _read(episodes: Episodes) -> checks.Bools:
+    """Which observations have a value to look up: all but the terminal ones."""
+    read = np.ones(len(episodes.observations), dtype=np.bool_)
+    read[episodes.last_places] = ~episodes.terminated
+    return read
+
+
+def empty_rows(n_rows: int, n_entries: int) -> FeatureRows:
+    """Room for `compress` to write into."""
+    starts = np.zeros(n_rows + 1, dtype=np.int64)
+    return FeatureRows(starts, np.empty(n_entries, dtype=np.int64), np.empty(n_entries))
+
+
+def feature_rows(matrix: Any) -> FeatureRows:
+    """A dense or sparse matrix as the kernels take it, without zeros or repeated entries."""
+    if not sparse.issparse(matrix):
+        phi = empty_rows(len(matrix), int(np.count_nonzero(matrix)))
+        compress(frozen(np.ascontiguousarray(matrix)), 0, phi)
+        return phi
+    own = sparse.csr_array(matrix).astype(np.float64)
+    own.check_format()
+    own.sum_duplicates()
+    own.eliminate_zeros()
+    values: Floats = checks.finite("the features' entries", own.data)
+    return FeatureRows(own.indptr.astype(np.int64), own.indices.astype(np.int64), values)
+
+
+def as_sparse(phi: FeatureRows, n_features: int) -> sparse.csr_array:
+    """A view of `phi` as a SciPy matrix."""
+    shape = len(phi.starts) - 1, n_features
+    return sparse.csr_array((phi.values, phi.columns, phi.starts), shape=shape)

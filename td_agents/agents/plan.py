@@ -1,0 +1,117 @@
+"""From TD settings to the arguments of the compiled loop, for one agent or a lane of them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from td_agents.agents.automatic import AutomaticRule, Experience
+from td_agents.kernels import updates
+from td_agents.kernels.arguments import (
+    DIVERGED,
+    EPISODE,
+    ORIGIN,
+    SCALE,
+    FeatureRows,
+    Lookahead,
+    Method,
+    Pace,
+    Summed,
+    Traces,
+    Visits,
+    lanes,
+)  # fmt: skip
+from td_agents.schedules import PerEpisode, PerVisit, Schedule
+from td_agents.weightings import Filter, Weighting
+from td_envs.checks import Bools, Floats, Ints
+
+_BUDGET = 10_000_000
+_ONE = np.ones(1)
+
+
+@dataclass
+class Plan:
+    """One setting, or one per lane. Lanes differ only in poles, taps and `alpha`.
+
+    Between episodes it holds nothing that it could not rebuild.
+    """
+
+    weightings: Sequence[Weighting]
+    schedules: Sequence[Schedule | None]
+    gamma: float
+    update: str
+    bounds: tuple[float, float] | None
+    dutch: bool
+    traces: Traces | None = None
+    _filters: list[Filter] = field(default_factory=list)
+    _ahead: Lookahead | None = None
+
+    def __post_init__(self) -> None:
+        alphas = [np.atleast_1d(1.0 if s is None else s.alpha) for s in self.schedules]
+        self._alpha = lanes(np.broadcast_arrays(*alphas))
+        if self.schedules[0] is None:
+            self._rule = AutomaticRule.of(self.weightings[0], self.gamma, self.update)
+
+    def prepare(self, longest: int) -> None:
+        """Read the weightings for episodes of `longest` steps, unless that is done."""
+        if self._filters and not self.weightings[0].depends_on_t:
+            return
+        filters = [weighting.filter(longest) for weighting in self.weightings]
+        if not self._filters or filters[0] is not self._filters[0]:
+            self._filters, self._method, self._ahead = filters, Method.of(filters, self.gamma), None
+
+    def visit_table(self, weights: Floats, matrix: FeatureRows | None) -> Floats:
+        """What step sizes that count visits start from; empty if these do not."""
+        table = np.zeros(
+            (0 if isinstance(self.schedules[0], PerEpisode) else len(weights), ORIGIN + 1)
+        )
+        if self.schedules[0] is None:
+            table[:, ORIGIN] = weights
+            if matrix is not None:
+                np.maximum.at(table[:, SCALE], matrix.columns, np.abs(matrix.values))
+        return table
+
+    def arguments(
+        self, weights: Floats, table: Floats, past: Experience, lengths: Ints, terminated: Bools,
+        longest: int,
+    ) -> tuple[Any, ...]:  # fmt: skip
+        """The arguments of `updates.learn` from `method` to `ahead`.
+
+        `lengths` and `terminated` describe the coming episodes, in a sweep with a row per run.
+        """
+        self.prepare(longest)
+        summed = None
+        if self.update == "episode":
+            summed = Summed(
+                np.empty((longest, *weights.shape[1:])), *self.bounds or (-np.inf, np.inf)
+            )
+        elif self.update == "online":
+            traces = self.traces or Traces.of(self._filters, self.gamma, weights, self.dutch)
+            self.traces = traces.resized(len(weights))
+        elif self._ahead is None or len(self._ahead.returns) < longest:
+            self._ahead = Lookahead.of(self._filters, self.gamma, 2 * longest)
+        pace = self._pace(table, past, lengths, terminated)
+        return self._method, *pace, summed, self.traces, self._ahead
+
+    def _pace(
+        self, table: Floats, past: Experience, lengths: Ints, terminated: Bools
+    ) -> tuple[Pace, Visits | None]:
+        schedule, factors = self.schedules[0], _ONE
+        if schedule is None:
+            slowest, gains, overlap = self._rule.per_episode(past, lengths, terminated)
+            visits = Visits(table, past.episodes, 1.0, 0.0, True, gains, overlap, self._rule.fading)
+            return Pace(self._alpha, slowest), visits
+        if isinstance(schedule, PerVisit):
+            visits = Visits(table, 0, schedule.power, schedule.delay, False, _ONE, _ONE, 0.0)
+            return Pace(self._alpha, factors), visits
+        if schedule.power:
+            factors = schedule.factors(past.episodes + np.arange(1, lengths.shape[-1] + 1))
+        return Pace(self._alpha, factors), None
+
+
+def in_slices(cursor: Ints, *arguments: Any) -> Iterator[None]:
+    """Run `updates.learn` to the end, yielding now and then so that Ctrl-C is noticed."""
+    while cursor[EPISODE] < len(arguments[2].terminated) and not cursor[DIVERGED]:
+        updates.learn(*arguments, cursor, _BUDGET)  # type: ignore[call-arg]
+        yield

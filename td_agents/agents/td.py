@@ -1,0 +1,207 @@
+"""TD(C_tk), and true online TD(λ)."""
+
+from typing import Any, Literal
+
+import numpy as np
+
+from td_agents.agents.automatic import Experience
+from td_agents.agents.base import DivergenceError, LinearAgent, UnsuitableEpisodes
+from td_agents.agents.encoding import Encoder
+from td_agents.agents.plan import Plan, in_slices
+from td_agents.agents.stream import Stream
+from td_agents.kernels.arguments import DIVERGED, EPISODE, FeatureRows, Steps
+from td_agents.kernels.updates import RUNAWAY
+from td_agents.schedules import PerEpisode, as_schedule
+from td_agents.stability import converges_everywhere
+from td_agents.weightings import Lambda, Weighting, checked_weighting
+from td_envs import Episodes, checks
+from td_envs.checks import Floats
+
+TIMINGS = "episode", "online", "sequential"
+
+
+class TD(LinearAgent):
+    """The generalised TD method of Gurvits, Lin and Hanson (figure 3).
+
+    Args:
+        weighting: which k-step errors count, such as `Lambda(0.8)`.
+        step_size: "auto", a number, one number per weight, `PerEpisode` or `PerVisit`.
+        features: None for a table, an (n_states, n_features) array or sparse matrix, or a
+            function of an observation. Vector observations are their own features.
+        initial: the first weights, as one number or one for each.
+        update: "episode" sums an episode's increments under frozen weights, as the papers do.
+            "online" updates at every step, with accumulating traces. "sequential" goes through a
+            finished episode and applies each increment at once, as Sutton and Barto do.
+        bounds: (low, high) to clip a table to after each episode, where that is known to be safe.
+
+    >>> from td_envs import random_walk
+    >>> agent = TD(Lambda(0.5)).learn(random_walk().sample(20_000, seed=0))
+    >>> (6 * agent.predict([1, 2, 3, 4, 5])).round()
+    array([1., 2., 3., 4., 5.])
+    """
+
+    dutch_traces = False
+
+    def __init__(
+        self,
+        weighting: Weighting,
+        step_size: Any = "auto",
+        *,
+        gamma: float = 1.0,
+        features: Any = None,
+        initial: Any = 0.0,
+        update: Literal["episode", "online", "sequential"] = "episode",
+        bounds: tuple[float, float] | None = None,
+    ) -> None:
+        super().__init__(gamma=gamma, features=features, initial=initial)
+        if update not in TIMINGS:
+            raise ValueError(f"update must be one of {', '.join(TIMINGS)}, not {update!r}")
+        self.weighting, self.update = checked_weighting(weighting), update
+        self.step_size, self.schedule = step_size, as_schedule(step_size)
+        self.bounds = None if bounds is None else self._safe_bounds(bounds)
+        self._experience = Experience()
+        self._stream: Stream | None = None
+        self._plan = Plan(
+            [weighting], [self.schedule], self.gamma, update, self.bounds, self.dutch_traces
+        )
+        self._visits = self._plan.visit_table(np.zeros(0), None)
+        if self._encoder.matrix is not None:
+            self._check_size(self._encoder)
+
+    def __repr__(self) -> str:
+        shown = f"{self.weighting!r}, step_size={self.step_size!r}, gamma={self.gamma}"
+        return f"{type(self).__name__}({shown}, update={self.update!r})"
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        settings = "weighting", "step_size", "schedule", "gamma", "update", "bounds", "initial"
+        if name in settings and "_plan" in vars(self):
+            raise AttributeError(
+                f"{name} is fixed once an agent is made; make another with initial=agent.weights"
+            )
+        vars(self)[name] = value
+
+    def observe(
+        self,
+        observation: Any,
+        reward: float,
+        next_observation: Any,
+        terminated: bool,
+        truncated: bool = False,
+    ) -> None:
+        """Learn from one transition of your own loop. It needs `update="online"`.
+
+        The traces are cleared when `terminated` or `truncated` is true. States are numbers,
+        labels or vectors; tuples need one earlier `learn`, which brings their space.
+        """
+        if self.update != "online":
+            raise ValueError('observe needs update="online"; other timings take whole episodes')
+        stream = self._stream or Stream(self._encoder, int(self.weighting.filter().delays[-1]))
+        if varies := self.weighting.depends_on_t:
+            self._plan.prepare(stream.time + 1)
+        ends = bool(terminated or truncated)
+        encoder = stream.add(observation, reward, next_observation, bool(terminated), ends)
+        if encoder is not self._encoder or not stream.arguments or varies:
+            self._check_size(encoder)
+            self._adopt(encoder)
+            coming = np.ones(1, np.int64), np.zeros(1, np.bool_), stream.time + 1
+            stream.arguments = self._arguments(*coming)
+        if self._needs_roles:
+            rows, n_left = stream.newest(), 1 if terminated else 2
+            self._note_roles(rows[:n_left], rows[n_left:])
+        self._stream, stream.encoder = stream, encoder
+        if stream.run(self._weights)[DIVERGED]:
+            self._stream = self._plan.traces = None
+            raise self._divergence()
+        if ends:
+            self._stream, self.n_episodes = None, self.n_episodes + 1
+            self._experience = self._experience.after(stream.steps, 1)
+
+    def _learn(self, batch: Episodes) -> None:
+        if self._stream is not None:
+            raise ValueError("an episode fed to observe is unfinished; end it with truncated=True")
+        encoder, steps, phi = self._encode(batch)
+        lengths = steps.offsets[1:] - steps.offsets[:-1]
+        self._plan.prepare(longest := int(lengths.max()))
+        self._adopt(encoder, steps)
+        arguments = self._arguments(lengths, steps.terminated, longest)
+        cursor = np.zeros(4, dtype=np.int64)
+        try:
+            for _ in in_slices(cursor, self._weights, phi, steps, *arguments):
+                pass
+        finally:
+            self._experience = self._experience.after(steps, finished := int(cursor[EPISODE]))
+            if finished < len(batch):  # diverged or interrupted
+                self._plan.traces, self.n_episodes = None, self.n_episodes + finished
+        if cursor[DIVERGED]:
+            raise self._divergence()
+
+    def _arguments(self, *coming: Any) -> tuple[Any, ...]:
+        return *self._plan.arguments(self._weights, self._visits, self._experience, *coming), None
+
+    def _adopt(self, encoder: Encoder, steps: Steps | None = None) -> None:
+        super()._adopt(encoder, steps)
+        if len(self._visits) < len(self._weights) and not isinstance(self.schedule, PerEpisode):
+            added = self._plan.visit_table(self._weights[len(self._visits) :], encoder.matrix)
+            self._visits = np.concatenate([self._visits, added])
+
+    def _encode(self, batch: Episodes) -> tuple[Encoder, Steps, FeatureRows | None]:
+        encoded = super()._encode(batch)
+        if self.bounds is not None and not (encoded[0].is_table and batch.terminated.all()):
+            raise UnsuitableEpisodes(
+                "bounds can stop convergence with features or truncated episodes; leave them out"
+            )
+        return encoded
+
+    def _per_weight(self) -> dict[str, Any]:
+        return {"initial": self.initial, "step_size": getattr(self.schedule, "alpha", 1.0)}
+
+    def _safe_bounds(self, bounds: Any) -> tuple[float, float]:
+        """Clipping is safe where the error shrinks in a diagonal norm (section 4.1)."""
+        limits: Floats = checks.floats("bounds", bounds)
+        if limits.shape != (2,) or not limits[0] <= limits[1]:
+            raise ValueError(f"bounds must be (low, high) with low <= high, not {bounds!r}")
+        if self.features is not None or self.update != "episode":
+            raise ValueError("bounds are only known to be safe for a table with episode updates")
+        if self.weighting.depends_on_t or not converges_everywhere(self.weighting, self.gamma):
+            raise ValueError(
+                f"bounds can stop convergence, because {self.weighting} is not certified to "
+                "converge on every chain"
+            )
+        return float(limits[0]), float(limits[1])
+
+    def _divergence(self) -> DivergenceError:
+        if not self.weighting.depends_on_t and not converges_everywhere(self.weighting, self.gamma):
+            cause = "this weighting does not converge on every chain (see certify)"
+        elif self.schedule is not None:
+            cause = 'the step size is probably too large; try a smaller one, or "auto"'
+        else:
+            cause = "the mean update is probably unstable, as features with a time limit can be"
+        return DivergenceError(
+            f"{self.weighting} diverged in episode {self.n_episodes + 1:,}, with an error past "
+            f"{RUNAWAY:g}: {cause}. The agent keeps its last finite weights"
+        )
+
+
+class TrueOnlineTD(TD):
+    """True online TD(λ) (van Seijen and Sutton), which equals the online λ-return algorithm."""
+
+    dutch_traces = True
+
+    def __init__(
+        self,
+        lam: float,
+        step_size: Any,
+        *,
+        gamma: float = 1.0,
+        features: Any = None,
+        initial: Any = 0.0,
+    ) -> None:
+        self.lam = lam
+        if not isinstance(as_schedule(step_size), PerEpisode):
+            raise ValueError("true online TD needs a step size that is constant in each episode")
+        super().__init__(
+            Lambda(lam), step_size, gamma=gamma, features=features, initial=initial, update="online"
+        )
+
+    def __repr__(self) -> str:
+        return f"TrueOnlineTD({self.lam}, {self.step_size!r}, gamma={self.gamma})"

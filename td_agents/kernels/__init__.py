@@ -1,0 +1,1 @@
+"""The compiled loops. They check nothing: their callers validate first."""
