@@ -1,0 +1,1 @@
+"""Tools that check other people's critics, return functions and learners."""

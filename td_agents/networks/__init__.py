@@ -1,0 +1,1 @@
+"""What the agents that train a torch network share."""

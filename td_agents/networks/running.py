@@ -1,0 +1,63 @@
+"""Evaluate a torch module."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from td_envs import checks
+from td_envs.checks import Floats
+
+_CHUNK = 1024
+
+
+def chunks(n: int) -> list[slice]:
+    """Pieces of range(n) for a network, since one-hot rows for all could fill the memory."""
+    return [slice(first, first + _CHUNK) for first in range(0, n, _CHUNK)]
+
+
+def as_floats(name: str, answer: Any) -> Floats:
+    """An array or a tensor as float64."""
+    tensor = hasattr(answer, "detach")
+    return checks.floats(name, answer.detach().cpu().double().numpy() if tensor else answer)
+
+
+def as_input(module: Any, array: Any) -> Any:
+    """A tensor on the module's device: of its precision, or of integers for state numbers."""
+    torch = sys.modules["torch"]
+    like = next(module.parameters(), torch.zeros(0))
+    numbers = array.ndim == 1 and array.dtype.kind == "i"
+    return torch.tensor(array, dtype=None if numbers else like.dtype, device=like.device)
+
+
+@contextmanager
+def evaluating(module: Any) -> Iterator[None]:
+    """Run a torch module without gradients or dropout, then put its modes back."""
+    modes = [(part, part.training) for part in module.modules()]
+    module.eval()
+    try:
+        with sys.modules["torch"].no_grad():
+            yield
+    finally:
+        for part, mode in modes:
+            part.training = mode
+
+
+@contextmanager
+def finite_weights(module: Any, optimizer: Any, who: object) -> Iterator[None]:
+    """Undo an update that leaves a weight infinite or NaN, and raise `DivergenceError`."""
+    weights = [p.detach() for p in module.parameters() if p.requires_grad]
+    before = [w.clone() for w in weights]
+    try:
+        yield
+    finally:  # PyTorch raises an error of its own if it meets the NaN first
+        if not all(w.isfinite().all() for w in weights):
+            from td_agents.agents.base import DivergenceError
+
+            for w, old in zip(weights, before, strict=True):
+                w.copy_(old)
+            optimizer.state.clear()
+            raise DivergenceError(
+                f"{who!r} diverged, and keeps its last finite weights. The step size is probably "
+                "too large for these rewards and inputs"
+            )

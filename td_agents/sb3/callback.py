@@ -1,0 +1,69 @@
+"""Score a critic while SB3 trains it."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import pandas as pd
+from stable_baselines3.common.callbacks import BaseCallback
+
+from td_agents.debugging.scoring import CriticScore, Scorer
+from td_agents.sb3.adapter import ChainVecEnv
+from td_envs import checks
+from td_envs.environments.single import ChainEnv
+
+_COLUMNS = "rms", "max_error", "start_value", "exact_start_value"
+
+
+class ScoreCallback(BaseCallback):
+    """Scores the critic against the exact values of its current policy during training.
+
+    It does so at the start, after `every` steps and at the end. `scores` maps a number of steps to
+    its `CriticScore`, and SB3's log gets "critic/rms" and the like. `env` is a single environment;
+    by default the one being trained on, if that runs in this process.
+    """
+
+    def __init__(self, env: gym.Env[Any, Any] | str | None = None, every: int = 1000) -> None:
+        super().__init__()
+        self.env, self.every = env, checks.count("every", every)
+        self.scores: dict[int, CriticScore | None] = {}
+        """None where the policy had no values: it went on paying for ever, at gamma = 1."""
+
+    def to_frame(self) -> pd.DataFrame:
+        """One row for each score, with NaN where the policy had no values."""
+        rows = [
+            [steps, *(getattr(score, name, np.nan) for name in _COLUMNS)]
+            for steps, score in self.scores.items()
+        ]
+        return pd.DataFrame(rows, columns=["steps", *_COLUMNS])
+
+    def _on_training_start(self) -> None:
+        self._scorer = Scorer(self._single_env() if self.env is None else self.env)
+        self.scores = {n: score for n, score in self.scores.items() if n < self.num_timesteps}
+        self._score()
+
+    def _on_step(self) -> bool:
+        if self.num_timesteps >= self._due:
+            self._score()
+        return True
+
+    def _on_training_end(self) -> None:
+        self._score()
+
+    def _single_env(self) -> Any:
+        envs = self.training_env.unwrapped
+        if isinstance(envs, ChainVecEnv):
+            return ChainEnv(envs.owner.chain, envs.owner.features)
+        if not hasattr(envs, "envs"):
+            raise ValueError(f"cannot look inside a {type(envs).__name__}: pass ScoreCallback(env)")
+        return envs.envs[0]
+
+    def _score(self) -> None:
+        self._due = (self.num_timesteps // self.every + 1) * self.every
+        model: Any = self.model
+        chain = self._scorer.chain(model)
+        endless = model.gamma == 1 and chain.expected_rewards[chain.trapped & chain.live].any()
+        score = None if endless else self._scorer.score(model, chain)
+        self.scores[self.num_timesteps] = score
+        for name in _COLUMNS:
+            self.logger.record(f"critic/{name}", getattr(score, name, np.nan))
