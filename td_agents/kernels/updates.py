@@ -17,6 +17,7 @@ from td_agents.kernels.arguments import (
     RECENT,
     SCALE,
     SEEN_AT,
+    SEEN_IN,
     TIME,
     TOTAL,
     FeatureRows,
@@ -246,7 +247,7 @@ def _count_visit(phi: Phi, steps: Steps, e: int, t: int, visits: Visits, slowest
         for place in _span(phi, row):
             i, x = _entry(phi, place)
             crowding += abs(x) / visits.table[np.uint64(i), SCALE]
-        share = visits.overlap[e] if len(_span(phi, row)) > 1 else 1.0
+        share = visits.overlap[e % len(visits.overlap)] if len(_span(phi, row)) > 1 else 1.0
     for place in _span(phi, row):
         i, x = _entry(phi, place)
         own = visits.table[np.uint64(i)]
@@ -255,13 +256,13 @@ def _count_visit(phi: Phi, steps: Steps, e: int, t: int, visits: Visits, slowest
             rate = (1 + visits.delay) / (own[TOTAL] + visits.delay)
             own[RATE] = rate if visits.power == 1 else rate**visits.power
             continue
-        recent = own[RECENT] * (own[SEEN_AT] >= began)
+        recent = own[RECENT] * (own[SEEN_IN] == number)
         if visits.fading:
-            recent *= np.exp(visits.fading * (began + t - own[SEEN_AT]))
+            recent *= np.exp(max(visits.fading * abs(t - own[SEEN_AT]), -50.0))
         # With features, a row sum of |ΦᵀΦ| bounds how far the visits push the weight.
         recent += 1.0 if phi is None else own[SCALE] * abs(x) * crowding
         total = own[TOTAL] + share * x * x
-        own[RECENT], own[TOTAL], own[SEEN_AT] = recent, total, began + t
+        own[RECENT], own[TOTAL], own[SEEN_IN], own[SEEN_AT] = recent, total, number, t
         own[RATE] = 1 / max(visits.gains[e] * recent, slowest * total, 1e-300)
 
 
