@@ -1,0 +1,163 @@
+"""Errors against episodes or step sizes, with bands, and readable when some of them diverge."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from td_agents.plots import style
+from td_envs import checks
+from td_envs.checks import Floats
+
+METRICS = {
+    "rms": "RMS error",
+    "mse": "mean squared error",
+    "mean_rms": "RMS error, mean over episodes",
+}
+_BAND = 2
+"""Standard errors on each side of a mean."""
+
+
+def error_curves(
+    data: pd.DataFrame,
+    x: str,
+    y: str,
+    ax: Axes | None = None,
+    *,
+    by: str | None = None,
+    top: float | None = None,
+    log: bool = False,
+) -> Axes:
+    """Column `y` of a table against column `x`, with a curve for each value in column `by`.
+
+    A column named `y + "_se"` gives bands of two standard errors. Curves that blow up leave the
+    picture at `top`, where a triangle marks them. With `log`, the errors are on a log scale.
+    """
+    if missing := [name for name in (x, y, by) if name is not None and name not in data]:
+        raise ValueError(f"there is no column {missing[0]!r}; the columns are {list(data)}")
+    ax = style.axes(ax)
+    ordered = data.reset_index(drop=True)
+    groups = ordered.groupby(by, sort=False) if by else [(None, ordered)]
+    curves = [(name, rows.sort_values(x)) for name, rows in groups]
+    if top is None:
+        factor = 100 if log else 4 if y == "mse" else 2
+        top = ceiling([rows[y].to_numpy(float) for _, rows in curves], factor)
+    limit = np.finfo(float).max if top is None else checks.number("top", top)
+    first_style = sum(not str(line.get_label()).startswith("_") for line in ax.lines)
+    for number, (name, rows) in enumerate(curves, first_style):
+        xs, ys = rows[x].to_numpy(float), rows[y].to_numpy(float)
+        look, outside = style.line_style(number), ys > limit
+        label = (
+            name if name is None else style.plain(name) + " (diverged)" * np.isinf(ys).all().item()
+        )
+        shown = ys if top is None else np.minimum(ys, 100 * abs(top))
+        ax.plot(xs, shown, label=label, marker="o" * (len(xs) <= 15), markersize=3.5, **look)
+        if f"{y}_se" in rows:
+            margin = np.where(outside, np.nan, rows[f"{y}_se"].to_numpy(float)) * _BAND
+            # A band that reaches 0 has no lower end on a log scale.
+            low = np.maximum(ys - margin, ys / 10 if log else 0 if ys.min() >= 0 else -np.inf)
+            ax.fill_between(xs, low, ys + margin, color=look["color"], alpha=0.18, linewidth=0)
+        leaves = outside & ~np.append(False, outside[:-1])
+        edge = {"transform": ax.get_xaxis_transform(), "clip_on": False, "color": look["color"]}
+        if leaves.any():
+            ax.plot(xs[leaves], np.ones(leaves.sum()), "^", markersize=5, **edge)
+    errors = data[y].to_numpy(float)
+    if log and (np.isfinite(errors) & (errors > 0)).any():
+        ax.set_yscale("log", nonpositive="mask")
+    if top is not None:
+        logarithmic = ax.get_yscale() == "log"
+        least = errors[(errors < top) & (errors > 0 if logarithmic else True)].min(initial=top)
+        ax.set_ylim(least / 2 if logarithmic else least - 0.1 * (top - least or top or 1), top)
+    return style.finish(ax, x.replace("_", " "), METRICS.get(y, y.replace("_", " ")))
+
+
+def ceiling(curves: list[Floats], factor: float) -> float | None:
+    """Where to cut off curves that rise past `factor` times their starts; None if none does."""
+    starts = np.array([curve[0] for curve in curves if len(curve) and 0 < curve[0] < np.inf])
+    if not len(starts):
+        return None
+    typical = np.quantile(starts, 0.5, method="lower")
+    top = factor * starts[starts / (10 * factor) <= typical].max()
+    # A curve that falls from a high start is slow, not divergent.
+    falling = [
+        curve.max() for curve in curves if len(curve) > 1 and curve.max() == curve[0] > curve[-1]
+    ]
+    top = max([top, *(1.05 * start for start in falling if start < 1e3 * top)])
+    return float(top) if any((curve > top).any() for curve in curves) else None
+
+
+def learning_curves(
+    comparison: Any,
+    ax: Axes | None = None,
+    *,
+    metric: str | None = None,
+    exact: Mapping[str, Any] | None = None,
+    top: float | None = None,
+    log: bool = False,
+) -> Axes:
+    """The error of each agent of a `compare` against episodes, with exact curves laid over them.
+
+    `metric` is "rms" or "mse". `exact` maps an agent's name to its `analyze`, or to its mean
+    squared errors after episodes 1, 2, …; only "mse" has an exact curve.
+    """
+    metric = metric or ("mse" if exact else "rms")
+    if exact and metric != "mse":
+        raise ValueError(f'exact curves are mean squared errors: use metric="mse", not {metric!r}')
+    data = comparison.to_frame()
+    if unknown := set(exact or ()) - set(data["agent"]):
+        raise ValueError(f"exact names {unknown.pop()!r}, which has no curve in the comparison")
+    ax = error_curves(data, "episodes", metric, ax, by="agent", top=top, log=log)
+    last = int(data["episodes"].to_numpy().max(initial=0))
+    if last > 200:
+        ax.set_xscale("log")
+    for number, (name, source) in enumerate((exact or {}).items()):
+        curve = source.mse(last) if hasattr(source, "mse") else checks.floats(name, source)[:last]
+        limits = ax.get_ylim()
+        shown = np.minimum(curve, 100 * limits[1])
+        label = None if number else "exact"
+        ax.plot(np.arange(len(curve)) + 1, shown, "k--", linewidth=0.9, label=label)
+        ax.set_ylim(limits)
+    return style.finish(ax, "episodes", METRICS.get(metric, metric))
+
+
+def sweep_errors(sweep: Any, metric: str = "mean_rms") -> pd.DataFrame:
+    """One row for each weighting and step size of a `sweep`, with `metric` and its standard error.
+
+    "mean_rms" averages over the episodes; "rms" and "mse" are those after the last one.
+    """
+    if metric not in METRICS:
+        raise ValueError(f"metric must be one of {', '.join(METRICS)}, not {metric!r}")
+    names = [str(weighting) for weighting in sweep.weightings]
+    names = [f"{n} #{i + 1}" if names.count(n) > 1 else n for i, n in enumerate(names)]
+    steps = list(sweep.step_sizes)
+    columns: dict[str, Any] = {
+        "weighting": np.repeat(names, len(steps)),
+        "step_size": np.tile(steps, len(names)),
+    }
+    for name in metric, f"{metric}_se":
+        values = getattr(sweep, name)
+        columns[name] = (values if metric == "mean_rms" else values[..., -1]).ravel()
+    return pd.DataFrame(columns)
+
+
+def step_size_curves(
+    sweep: Any,
+    ax: Axes | None = None,
+    *,
+    metric: str = "mean_rms",
+    top: float | None = None,
+    log: bool = False,
+) -> Axes:
+    """The error of each weighting of a `sweep` against the step size, with a star on the best.
+
+    `metric` is "mean_rms", averaged over the episodes, or "rms" or "mse" after the last one.
+    """
+    data = sweep_errors(sweep, metric)
+    ax = error_curves(data, "step_size", metric, ax, by="weighting", top=top, log=log)
+    steps, best = data["step_size"].to_numpy(), data.sort_values(metric).iloc[0]
+    if steps.min() > 0 and np.median(steps) < steps.max() / 5:
+        ax.set_xscale("log")
+    ax.plot(best["step_size"], best[metric], "k*", markersize=9)
+    return ax
