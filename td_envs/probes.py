@@ -33,6 +33,7 @@ PROBES = {
     "ProbeReward": Probe("learning a single reward", "AA", (1.0,)),
     "ProbeDiscount": Probe("discounting", "ABCC", (0.0, 0.0, 2.0)),
     "ProbeTruncation": Probe("time limits", "ABCC", (-1.0, 0.0, 2.0), starts=(0, 1), limit=2),
-    "ProbeLambda": Probe("λ", "ABAB", (-2.0, 0.0, 2.0)),
-    "ProbeLeak": Probe("λ under a time limit", "ABABB", (-2.0, 0.0, 2.0, 0.0), limit=3),
+    # Errors stay within ±1 here, where a Huber loss is still a squared one.
+    "ProbeLambda": Probe("λ", "ABAB", (-1.0, 0.0, 1.0)),
+    "ProbeLeak": Probe("λ under a time limit", "ABABB", (-1.0, 0.0, 1.0, 0.0), limit=3),
 }

@@ -7,6 +7,8 @@ import typer
 from td_agents.cli.analyze import analyze
 from td_agents.cli.certify import certify
 from td_agents.cli.evaluate import evaluate
+from td_agents.cli.probe import probe
+from td_agents.cli.score import score
 from td_agents.cli.solve import solve
 
 app = typer.Typer(
@@ -18,6 +20,8 @@ app = typer.Typer(
 app.command()(analyze)
 app.command()(certify)
 app.command()(evaluate)
+app.command()(probe)
+app.command()(score)
 app.command()(solve)
 
 

@@ -15,11 +15,11 @@ from td_envs import checks
 from td_envs.checks import Floats
 from td_envs.probes import PROBES, Probe
 
-GAMMA, LAM = 0.8, 0.3
+GAMMA, LAM = 0.8, 0.6
 _ROUNDING = 1e-4
 """Wide enough for float32."""
 _LENGTH = 8
-_LAPS = 30
+_LAPS = 40
 _Prediction = Callable[[int, Collection[str]], Floats]
 """What a case gives under some faults."""
 _CASES: dict[str, tuple[str, float, list[int], list[int]]] = {
@@ -149,19 +149,35 @@ def check_learner(
         return settled_values(probes[case], GAMMA, lam, faults)
 
     topics = {name: probe.topic for name, probe in PROBES.items()}
-    faults = _explain(got, predicted, ("advantages", "no_final_bootstrap"), tolerance)
+
+    def updated(case: int, faults: Collection[str]) -> Floats:
+        update = _mean_errors(probes[case], GAMMA, lam, faults)
+        return np.asarray(got[case] + update[:, :-1] @ got[case] + update[:, -1])
+
+    impossible = "advantages", "no_final_bootstrap"
+    faults = _explain(got, predicted, impossible, tolerance)
+    # Under some faults values settle slowly or nowhere. Then ask which would leave them at rest.
+    if not faults and any(
+        np.abs(v - predicted(i, ())).max() > tolerance for i, v in enumerate(got)
+    ):
+        faults = _explain(got, updated, impossible, tolerance)
     hint = " The learner may only need more steps, or smaller ones."
     return ProbeReport(_results(topics, got, predicted), tolerance, faults, hint)
 
 
 def settled_values(probe: Probe, gamma: float, lam: float, faults: Collection[str] = ()) -> Floats:
     """The value of each observation at which TD(λ) with these faults stops changing on average."""
+    update = _mean_errors(probe, gamma, lam, faults)
+    return np.asarray(np.linalg.lstsq(update[:, :-1], -update[:, -1])[0])
+
+
+def _mean_errors(probe: Probe, gamma: float, lam: float, faults: Collection[str]) -> Floats:
+    """Each observation's mean error of the return, as a matrix that multiplies (values, 1)."""
     rollout = _play(probe, "autoreset_step" in faults)
     errors = lambda_returns(rollout, gamma, lam, faults) - rollout.values
-    # A lap in the middle feels neither end of the rollout.
-    lap = len(errors) // _LAPS
-    mean_update = rollout.values[lap : 2 * lap, :-1].T @ errors[lap : 2 * lap]
-    return np.asarray(np.linalg.lstsq(mean_update[:, :-1], -mean_update[:, -1])[0])
+    lap = len(errors) // _LAPS  # the second lap feels neither end of the rollout
+    visits = rollout.values[lap : 2 * lap, :-1]
+    return np.asarray((visits / visits.sum(axis=0)).T @ errors[lap : 2 * lap])
 
 
 @cache

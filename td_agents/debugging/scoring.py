@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from copy import copy
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -88,7 +88,7 @@ def score_critic(
 
     Args:
         critic: an SB3 model, a `Predictor`, a torch module, a function of a batch of
-            observations, or an array with a value for each state.
+            observations, or an array or mapping with a value for each state.
         policy: as for `Chain.from_env`. PPO and A2C bring their own, and DQN its greedy one.
         gamma: by default the critic's `gamma`, or 1 if it has none.
 
@@ -145,7 +145,11 @@ class Scorer:
         """Score the critic on the chain of its policy."""
         gamma = checks.discount(getattr(critic, "gamma", 1.0) if gamma is None else gamma)
         states, exact = np.flatnonzero(chain.live), chain.values(gamma)
-        if callable(critic) or not hasattr(critic, "__len__") or hasattr(critic, "predict"):
+        if isinstance(critic, Mapping):
+            if missing := [s for s in (states + self._first).tolist() if s not in critic]:
+                raise ValueError(f"the critic has no value for the reachable state {missing[0]}")
+            values = as_floats("the critic", [critic[s] for s in (states + self._first).tolist()])
+        elif callable(critic) or not hasattr(critic, "__len__") or hasattr(critic, "predict"):
             values = values_of(critic, self.observations(states))
         else:
             given = as_floats("the critic", critic)

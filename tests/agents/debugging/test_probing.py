@@ -1,0 +1,201 @@
+"""The broken functions and learners here share no code with the checker's model of them."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from stable_baselines3 import A2C, DQN, PPO
+from stable_baselines3.common.logger import Logger
+from typer.testing import CliRunner
+
+from td_agents import (
+    LSTD,
+    TD,
+    Lambda,
+    check_learner,
+    check_returns,
+    weighted_returns,
+)
+from td_agents.cli import app
+from td_agents.debugging.faults import FAULTS
+from td_agents.debugging.probing import settled_values
+from td_envs import collect
+from td_envs.probes import PROBES
+
+RETURN_FAULTS = [fault for fault in FAULTS if fault != "autoreset_step"]
+LEARNER_FAULTS = [fault for fault in FAULTS if fault not in ("advantages", "no_final_bootstrap")]
+
+
+def gae_with(*bugs):
+    def returns(rewards, values, next_values, terminated, truncated, gamma, lam):
+        if "gamma_lambda_swapped" in bugs:
+            gamma, lam = lam, gamma
+        gamma = 1 if "no_discount" in bugs else gamma
+        for bug in bugs:
+            lam = {"lambda_zero": 0, "lambda_one": 1, "lambda_reversed": 1 - lam}.get(bug, lam)
+        out, running, n = np.zeros_like(values), 0, len(rewards)
+        for t in reversed(range(n)):
+            at = t - ("flags_late" in bugs) + ("flags_early" in bugs)
+            term, trunc = (terminated[at], truncated[at]) if 0 <= at < n else (np.False_,) * 2
+            alive, goes_on, following = ~term, ~(term | trunc), next_values[t]
+            if "truncation_as_termination" in bugs:
+                alive = goes_on
+            if "bootstrap_after_termination" in bugs:
+                alive = 1
+            if "truncation_wins" in bugs:
+                alive = alive | trunc
+            if "no_final_bootstrap" in bugs and t == n - 1:
+                alive = 0
+            if "bootstrap_from_next_episode" in bugs and t < n - 1:
+                following = values[t + 1]
+            if "leak_across_episodes" in bugs:
+                goes_on = 1
+            if "leak_across_truncation" in bugs:
+                goes_on = ~term
+            reward = gamma * rewards[t] if "reward_discounted" in bugs else rewards[t]
+            decay = lam if "trace_not_discounted" in bugs else gamma * lam
+            running = reward + gamma * alive * following - values[t] + decay * goes_on * running
+            out[t] = running
+        return out if "advantages" in bugs else out + values
+
+    return returns
+
+
+def learner_with(*bugs):
+    def train(env_id, gamma, lam):
+        envs, steps = gym.make_vec(env_id, 1), []
+        seen, resetting = envs.reset(seed=0)[0], False
+        while len(steps) < 300:
+            following, reward, terminated, truncated, _ = envs.step(np.zeros(1))
+            if not resetting or "autoreset_step" in bugs:
+                steps.append((seen, reward, following, terminated, truncated))
+            seen, resetting = following, terminated | truncated
+        x, rewards, later, terminated, truncated = map(np.concatenate, zip(*steps, strict=True))
+        w = np.zeros(x.shape[1])
+        for _ in range(40):
+            targets = gae_with(*bugs)(rewards, x @ w, later @ w, terminated, truncated, gamma, lam)
+            w += 0.7 * x.T @ (targets - x @ w) / x.sum(axis=0)
+        return lambda observations: observations @ w
+
+    return train
+
+
+@pytest.mark.parametrize("n_envs", [None, 3])
+@pytest.mark.parametrize("fault", RETURN_FAULTS)
+def test_each_broken_return_function_is_named(fault, n_envs):
+    report = check_returns(gae_with(fault), n_envs=n_envs)
+    assert not report
+    assert report.faults == (fault,)
+    assert fault in str(report)
+
+
+@pytest.mark.parametrize("fault", LEARNER_FAULTS)
+def test_each_broken_learner_is_named(fault):
+    report = check_learner(learner_with(fault))
+    assert not report.passed
+    assert report.faults == (fault,)
+
+
+def test_a_discount_left_at_its_default():
+    report = check_learner(lambda env_id, gamma, lam: learner_with()(env_id, 0.99, lam))
+    assert report.faults == ("no_discount",)
+
+
+def test_faults_that_come_together():
+    both = "truncation_as_termination", "autoreset_step"
+    assert check_learner(learner_with(*both)).faults == both
+    three = "truncation_as_termination", "flags_late", "advantages"
+    assert check_returns(gae_with(*three)).faults == three
+
+
+def test_sound_code_passes():
+    def ours(*arguments):
+        *arrays, gamma, lam = arguments
+        return torch.tensor(weighted_returns(*arrays, Lambda(lam), gamma=gamma)).float()
+
+    def from_episodes(make):
+        return lambda id, gamma, lam: make(lam, gamma).learn(collect(gym.make(id), 400, seed=0))
+
+    assert check_returns(gae_with())
+    assert check_returns(ours, n_envs=2)
+    assert check_learner(learner_with())
+    for lam in 0, 0.3, 1:
+        assert check_learner(from_episodes(lambda lam, g: LSTD(Lambda(lam), gamma=g)), lam=lam)
+    assert check_learner(from_episodes(lambda lam, g: TD(Lambda(lam), 0.05, gamma=g)))
+
+
+@pytest.mark.parametrize("algorithm", [A2C, PPO, DQN])
+def test_sb3_passes(algorithm):
+    def train(env_id, gamma, lam):
+        options = {
+            A2C: {"n_steps": 48, "gae_lambda": lam},
+            PPO: {"n_steps": 48, "gae_lambda": lam, "batch_size": 48, "n_epochs": 1},
+            DQN: {
+                "train_freq": 8,
+                "target_update_interval": 8,
+                "learning_starts": 0,
+                "batch_size": 256,
+            },
+        }[algorithm]
+        network = {"net_arch": [], "optimizer_class": torch.optim.SGD}
+        model = algorithm(
+            "MlpPolicy", env_id, gamma=gamma, seed=0, max_grad_norm=10, policy_kwargs=network,
+            learning_rate=lambda left: 0.8 * left, **options,
+        )  # fmt: skip
+        model.set_logger(Logger(None, []))
+        return model.learn(960)
+
+    report = check_learner(train, lam=0 if algorithm is DQN else 0.6)
+    assert report.passed, report
+
+
+def test_unknown_faults_get_a_topic_and_no_name():
+    nan = check_learner(lambda *_: lambda seen: np.full(len(seen), np.nan))
+    untrained = check_learner(lambda *_: lambda seen: np.zeros(len(seen)))
+    for report in nan, untrained:
+        assert (report.passed, report.faults) == (False, ())
+        assert "single reward" in " ".join(str(report).split())
+
+    def mixes_environments(*arguments):
+        *arrays, gamma, lam = arguments
+        return gae_with()(*(a.ravel() for a in arrays), gamma, lam).reshape(arrays[0].shape)
+
+    assert check_returns(mixes_environments)
+    assert not check_returns(mixes_environments, n_envs=2)
+    with pytest.raises(ValueError, match="shape"):
+        check_returns(lambda rewards, *_: (rewards, rewards))
+
+
+@pytest.mark.parametrize("name", ["ProbeReward", "ProbeDiscount", "ProbeTruncation"])
+def test_probes_without_lookalikes_have_their_chains_values(name):
+    exact = gym.make(f"td_envs/{name}-v0").unwrapped.chain.values(0.9)
+    np.testing.assert_allclose(settled_values(PROBES[name], 0.9, 0.5), exact[:-1])
+
+
+def test_lambda_probe_at_its_two_ends():
+    g = 0.9
+    # One-step: A = ((−1 + gB) + 1) / 2 and B = gA. Monte Carlo: the mean of the returns.
+    np.testing.assert_allclose(settled_values(PROBES["ProbeLambda"], g, 0), 0, atol=1e-12)
+    np.testing.assert_allclose(settled_values(PROBES["ProbeLambda"], g, 1), [g * g / 2, g])
+
+
+def test_command(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)  # so that the path is put back
+    file = tmp_path / "my-agent.py"
+    file.write_text(
+        "from td_agents import *\nfrom td_envs import collect\nimport gymnasium as gym\n"
+        "def good(*a): return weighted_returns(*a[:5], Lambda(a[6]), gamma=a[5])\n"
+        "def bad(*a): return weighted_returns(*a[:5], Lambda(a[6]))\n"
+        "def train(id, g, lam):\n"
+        "    return LSTD(Lambda(0), gamma=g).learn(collect(gym.make(id), 50, seed=0))\n"
+    )
+
+    def run(*arguments):
+        return CliRunner().invoke(app, ["probe", *arguments])
+
+    assert run(f"{file}:good").exit_code == 0
+    bad = run("my-agent:bad", "--n-envs", "2")
+    assert (bad.exit_code, "no_discount" in bad.output) == (1, True)
+    assert "lambda_zero" in run(f"{file}:train", "--learner").output
+    assert run(f"{file}:train", "--learner", "--lam", "0").exit_code == 0
+    assert "has no 'absent'" in str(run(f"{file}:absent").exception)
