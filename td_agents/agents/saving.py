@@ -6,7 +6,7 @@ attribute changes, change the right-hand side of the tables below, and older fil
 
 import inspect
 from dataclasses import asdict, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from scipy import sparse
@@ -121,7 +121,7 @@ def _describe(name: str, value: Any) -> Any:
     if name == "weighting":
         raise TypeError(f"cannot save the weighting {value!r}, whose class is not of td-chains")
     if sparse.issparse(value):
-        rows = sparse.csr_array(value)
+        rows = sparse.csr_array(cast(Any, value))
         return {"csr": [rows.data, rows.indices, rows.indptr], "shape": rows.shape}
     return {"function": getattr(value, "__name__", repr(value))} if callable(value) else value
 
@@ -159,7 +159,7 @@ def _describe_unfinished(agent: TD, stream: Stream) -> dict[str, Any]:
     if stream.phi is not None and stream.encoder.matrix is None:
         starts, *entries = stream.phi
         described["vectors"] = [starts, *(part[: starts.max()] for part in entries)]
-    return described | {name: getattr(agent._prepared["traces"], name) for name in _TRACES}
+    return described | {name: getattr(agent._plan.traces, name) for name in _TRACES}
 
 
 def _resume(agent: TD, saved: dict[str, Any]) -> None:
@@ -179,4 +179,4 @@ def _resume(agent: TD, saved: dict[str, Any]) -> None:
     indexes = [(traces.active, n), (stream.rows.clip(0), n_rows), (stream.cursor[N_ACTIVE], n + 1)]
     if not all(np.min(places) >= 0 and np.max(places) < size for places, size in indexes):
         raise ValueError("its unfinished episode does not match its weights")
-    agent._stream, agent._prepared["traces"] = stream, traces
+    agent._stream, agent._plan.traces = stream, traces

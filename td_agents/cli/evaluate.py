@@ -61,7 +61,9 @@ def evaluate(
     running = _given(episodes=episodes, precision=precision, max_steps=max_steps)
     reports.refuse_overwriting(Path(source), output)
     with reports.speaking_of_flags():
-        is_file = Path(source).is_file() or Path(source).suffix[1:].isalpha() and ":" not in source
+        is_file = Path(source).is_file() or (
+            Path(source).suffix[1:].isalpha() and ":" not in source
+        )
         if is_file or source.startswith("minari:"):
             chosen = _given(policy=None if policy == "uniform" else policy, set=arguments)
             _refuse(running | chosen, "recorded episodes")

@@ -102,15 +102,20 @@ def report(
     if form is Format.json:
         text = _json(states, chances, facts | {"notes": notes})
     elif form is Format.csv:
-        text = _csv(states.join(chances.rename(columns="P({})".format)))
+        text = _csv(_beside(states, chances))
         print(*map(_printable, [*summary, *notes]), sep="\n", file=sys.stderr)
     else:
         text = _table(states, chances, summary, notes)
     if output is None:
-        sys.stdout.write(text)
+        encoding = sys.stdout.encoding if form is Format.table else "utf-8"
+        typer.echo(text.encode(encoding, "backslashreplace"), nl=False)
         return
     with replacing(output) as file:
         file.write(text.encode())
+
+
+def _beside(states: pd.DataFrame, chances: pd.DataFrame) -> pd.DataFrame:
+    return states.assign(**{f"P({end})": column.to_numpy() for end, column in chances.items()})
 
 
 def _json(states: pd.DataFrame, chances: pd.DataFrame, facts: dict[str, Any]) -> str:
@@ -151,13 +156,13 @@ def _table(
 
     notes = list(notes)
     if len(chances.columns) <= _TABLE_ENDS:
-        states = states.join(chances.rename(columns="P({})".format))
+        states = _beside(states, chances)
     else:
         notes.append(f"For the chances of the {len(chances.columns)} end states, use --format csv.")
     if len(states) > _TABLE_ROWS:
         notes.append(f"Showing {_TABLE_ROWS} of {len(states):,} states; --format csv has them all.")
         busiest = states["visits"].rank(method="first", ascending=False, na_option="bottom")
-        states = states[busiest <= _TABLE_ROWS]
+        states = states[busiest.to_numpy() <= _TABLE_ROWS]
     if "status" in states and (states["status"] == "estimated").all():
         states = states.drop(columns="status")
     table = Table("state", box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)

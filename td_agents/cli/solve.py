@@ -33,6 +33,7 @@ def solve(
 
     from td_envs import Chain, UnknownValueWarning, read_chain
     from td_envs.files.archive import is_archive
+    from td_envs.files.naming import spelling_notes
 
     reports.refuse_overwriting(file, output)
     reading: dict[str, Any] = {
@@ -53,15 +54,16 @@ def solve(
         ends, chances = names[chain.absorbing], pd.DataFrame(index=names)
         if len(ends) <= reports.MAX_END_COLUMNS:
             chances = pd.DataFrame(chain.absorption_probabilities(), names, ends)
-    notes = list(dict.fromkeys(str(warning.message) for warning in caught))
+    notes = [*spelling_notes(chain.labels), *dict.fromkeys(str(w.message) for w in caught)]
     if len(ends) > reports.MAX_END_COLUMNS:
         notes.append(f"The chances of the {len(ends):,} end states are left out: too many.")
     if not chain.edges.reward.any():
         notes.append("Nothing pays, so every value is 0. Set one with --terminal STATE=VALUE.")
     begins = chain.start > 0
     value, steps = (float(chain.start[begins] @ column[begins]) for column in columns.values())
-    where = chain.names.describe(np.flatnonzero(begins))
-    summary = [f"Start: {where}", f"Start value: {value:.6g}", f"Steps to the end: {steps:.6g}"]
+    first, last = (chain.names.describe(np.flatnonzero(s)) for s in (begins, chain.absorbing))
+    summary = [f"Episodes start in {first} and end in {last or 'no state'}"]
+    summary += [f"Start value: {value:.6g}", f"Steps to the end: {steps:.6g}"]
     facts = {
         "gamma": gamma,
         "start_value": value,

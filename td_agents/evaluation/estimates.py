@@ -12,6 +12,7 @@ from td_agents.evaluation.result import Evaluation
 from td_agents.evaluation.tabular import FittedModel
 from td_envs.checks import Bools
 from td_envs.episodes import Episodes
+from td_envs.files.naming import spelling_notes
 from td_envs.model.fitting import MoveCounts
 from td_envs.numbering import Numbering, is_discrete
 
@@ -69,7 +70,7 @@ def _by_state(
 ) -> tuple[dict[str, Any], list[str]]:
     counts = MoveCounts().added(episodes)
     chain, (numbering, rows) = counts.chain(), counts.numbering.extended(episodes)
-    visits = np.bincount(counts.source, counts.counts, chain.n_states)
+    visits = np.bincount(counts.source, counts.counts, chain.n_states).astype(np.float64)
     model, n = FittedModel(chain, visits, len(episodes), gamma), numbering.n_states
     by_state, start = model.values(episodes, rows, bounds)
     by_state = Estimate._make(part[:n] for part in by_state)
@@ -92,7 +93,7 @@ def _by_state(
         "_model": model,
         "_predict": partial(_look_up, numbering, by_state),
     }
-    return fields, list(_notes(model, seen, scarce, violation))
+    return fields, [*spelling_notes(numbering.labels), *_notes(model, seen, scarce, violation)]
 
 
 def _look_up(numbering: Numbering, by_state: Estimate, observations: Any) -> Estimate:
@@ -120,8 +121,8 @@ def _notes(model: FittedModel, seen: Bools, scarce: Bools, violation: str | None
         )
     if (doubt := model.doubt[seen & ~scarce & ~model.endless].max(initial=0)) > 0:
         yield (
-            f"Other states reach an unknown future with a chance of up to {doubt:.2g}. Their values "
-            "rest on the known part, and their intervals are wider by that chance."
+            f"Other states reach an unknown future with a chance of up to {doubt:.2g}. Their "
+            "values rest on the known part, and their intervals are wider by that chance."
         )
     if model.endless.any():
         yield (

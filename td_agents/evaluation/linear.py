@@ -73,7 +73,9 @@ def by_features(
     places, ends = episodes.steps()
     now = steps.rows[places]
     later, groups = np.where(ends, now, steps.rows[places + 1]), _groups(episodes)
-    fit = _fit(encoder, table, now, later, gamma * ~ends, episodes.rewards, groups, bounds)
+    fit = _fit(
+        encoder, table, now, later, np.where(ends, 0.0, gamma), episodes.rewards, groups, bounds
+    )
 
     states, visits, ended, rows = _listed(episodes, encoder, steps.rows, places)
     by_state = Estimate._make(np.where(rows < 0, np.nan, x) for x in fit.at(table[rows.clip(0)]))
@@ -89,9 +91,10 @@ def by_features(
         "start_value": _start_value(fit, episodes, gamma, table, later, groups),
         "_predict": fit.predict,
     }
+    used = "the observations and a constant" if features is None else "the features"
     notes = [
-        f"Values are linear in {table.shape[1]:,} features{', one of them constant' * (features is None)}"
-        ". The intervals cover the error from sampling, not what those features cannot represent."
+        f"Values are linear in {used}. The intervals cover the error from sampling, not what "
+        "such a function cannot represent."
     ]
     if np.isnan(by_state.value).any():
         notes.append(
@@ -101,7 +104,8 @@ def by_features(
 
 
 def _with_constant(design: Any) -> Any:
-    return sparse.hstack([sparse.csr_array(design), np.ones((design.shape[0], 1))], format="csr")
+    parts = design, np.ones((design.shape[0], 1))
+    return sparse.hstack([sparse.csr_array(part) for part in parts], format="csr")
 
 
 def _blocks(n_rows: int, width: int) -> Iterator[slice]:

@@ -78,7 +78,8 @@ def _odd_moves(state: Ints, move: Ints, group: Ints) -> Iterator[_Finding]:
     plain = np.abs(own - usual) > np.minimum(0.05, usual / 2)
     strength = plain * surprise / np.log(6 * len(steps) / FALSE_ALARMS)
     best = strength.argmax()
-    text = f"leads to {{next}} {100 * own[best]:.3g}% of the time, against {100 * usual[best]:.3g}% overall"
+    here, overall = 100 * own[best], 100 * usual[best]
+    text = f"leads to {{next}} {here:.3g}% of the time, against {overall:.3g}% overall"
     yield strength[best], steps[best], text
 
 

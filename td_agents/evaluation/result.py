@@ -82,9 +82,12 @@ class Evaluation:
 
     def to_frame(self) -> pd.DataFrame:
         """One row for each state: value, low, high, visits and status."""
-        names = self.states if self.states.ndim == 1 else [str(s) for s in self.states.tolist()]
+        names: Any = self.states
+        if names.ndim > 1:
+            vectors = names.reshape(len(names), -1).tolist()
+            names = [f"[{', '.join(f'{x:.4g}' for x in vector)}]" for vector in vectors]
         columns = {"value": self.values, "low": self.low, "high": self.high}
-        columns |= {"visits": self.visits, "status": self.status}  # type: ignore[dict-item]
+        columns |= {"visits": self.visits, "status": self.status}
         return pd.DataFrame(columns, index=pd.Index(names, name="state"))
 
     def summary(self) -> list[str]:

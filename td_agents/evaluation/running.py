@@ -60,7 +60,8 @@ def evaluate(
     >>> result.start_value.low < 0.5 < result.start_value.high
     True
     """
-    gamma, source = checks.discount(gamma), env_or_episodes
+    source: Any = env_or_episodes
+    gamma = checks.discount(gamma)
     if isinstance(source, str):
         with closing(gym.make(source)) as env:
             return evaluate(
@@ -139,8 +140,8 @@ def _until_precise(
         more = min(int(growth * len(sample)), limit) - len(sample)
         if more <= (0 if most else len(sample) // 20):
             note = (
-                f"The precision {precision:g} was not reached: after {len(sample):,} episodes it is "
-                f"{worst:.3g}. Allow more with episodes=."
+                f"The precision {precision:g} was not reached: after {len(sample):,} episodes it "
+                f"is {worst:.3g}. Allow more with episodes=."
             )
             return replace(result, notes=(note, *result.notes))
         sample = _joined(sample, draw(more))

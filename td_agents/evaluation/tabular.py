@@ -68,7 +68,9 @@ class FittedModel:
     @cached_property
     def doubt(self) -> Floats:
         """The discounted chance of reaching an unknown state."""
-        into = self.chain.mean_over_moves(self.gamma * self.unknown[self.chain.edges.target])
+        into = self.chain.mean_over_moves(
+            np.where(self.unknown, self.gamma, 0.0)[self.chain.edges.target]
+        )
         return np.clip(self._total(into) + self.unknown, 0, 1)
 
     @cached_property

@@ -193,9 +193,9 @@ def _assemble(
                 f"{states.names.describe(seen[bad[0] - 1])}; give what follows its own episode, "
                 "or check the order of the rows",
             )
-        rows, first, seen, paid, given, ended = (
-            np.delete(column, late) for column in (rows, first, seen, paid, given, ended)
-        )
+        kept = np.delete(np.arange(len(rows)), late)
+        rows, first, seen = rows[kept], first[kept], seen[kept]
+        paid, given, ended = paid[kept], given[kept], ended[kept]
     last = np.append(first[1:], True)
     if reward_on == "entering":
         if (lost := first & (paid != 0)).any():

@@ -42,6 +42,7 @@ def read_matrix(source: Path | pd.DataFrame, name: str, decimal: str | None) -> 
         separator, rows = ",", _frame_rows(source, name)
     columns, body = _labelled(rows, name)
     labels = [row[0] for _, row in body]
+    columns = _spelt_as(labels, columns)
     if not set(labels) & set(columns):
         raise ValueError(
             f"{name} is neither an edge list, with the columns from, to and probability, nor a "
@@ -52,14 +53,16 @@ def read_matrix(source: Path | pd.DataFrame, name: str, decimal: str | None) -> 
             bad = next(n for n in names if not n or names.count(n) > 1)
             cause = f"two {kind}s called {bad!r}" if bad else f"a {kind} without a label"
             raise ValueError(f"{name} has {cause}")
-    extra = {c: c.casefold() for c in columns if c not in labels}
-    totals = {label for label in {*labels, *columns} if label.casefold() in _TOTALS}
-    reward = next((column for column, key in extra.items() if key == "reward"), None)
+    extra = set(columns) - set(labels)
+    ignored = {label for label in {*labels, *columns} if label.casefold() in _TOTALS}
+    ignored |= {c for n, c in enumerate(columns) if c in extra and _holds_words(body, n + 1)}
+    reward = next((c for c in columns if c in extra and c.casefold() == "reward"), None)
+    ignored.discard(reward or "")
     found = [
         (place, row[0], column, text)
         for place, row in body
         for column, text in zip(columns, row[1:], strict=False)
-        if text not in ("", "0", "0.0") and row[0] not in totals and column not in totals
+        if text not in ("", "0", "0.0") and row[0] not in ignored and column not in ignored
     ]
     if not found:
         raise ValueError(f"{name} holds no moves")
@@ -69,8 +72,8 @@ def read_matrix(source: Path | pd.DataFrame, name: str, decimal: str | None) -> 
         entries = np.nan_to_num(cells.numbers(table, "entry", decimal))
     moves = [n for n, cell in enumerate(found) if cell[2] != reward]
     return Matrix(
-        [label for label in labels if label not in totals],
-        [column for column in columns if column != reward and column not in totals],
+        [label for label in labels if label not in ignored],
+        [column for column in columns if column != reward and column not in ignored],
         [found[n][1] for n in moves],
         [found[n][2] for n in moves],
         entries[moves],
@@ -92,12 +95,11 @@ def _frame_rows(source: Path | pd.DataFrame, name: str) -> _Rows:
     if isinstance(source, Path):
         with connected(name) as database:
             source = typed_relation(database, source, format_of(source)).limit(10_000).df()
-        # pandas stores its index as a last column.
-        if not _NUMBER.fullmatch(str(source.iloc[:, -1].max())) and source.shape[1] > 1:
-            source = source.set_index(source.columns[-1])
-    labelled = not isinstance(source.index, pd.RangeIndex) or source.shape[0] == source.shape[1]
-    if isinstance(source.index, pd.RangeIndex) and not isinstance(source.columns, pd.RangeIndex):
-        labelled = False
+        if "__index_level_0__" in source:  # as pandas stores row labels
+            source = source.set_index("__index_level_0__")
+    labelled = isinstance(source.columns, pd.RangeIndex) or not isinstance(
+        source.index, pd.RangeIndex
+    )
     rows = (
         (f"row {n + 1}", ["" if pd.isna(cell) else str(cell).strip() for cell in row])
         for n, row in enumerate(source.itertuples(index=labelled, name=None))
@@ -108,7 +110,8 @@ def _frame_rows(source: Path | pd.DataFrame, name: str) -> _Rows:
 
 def _limited(rows: Iterable[tuple[str, list[str]]], name: str) -> _Rows:
     """The rows that are not blank, without their empty last cells."""
-    kept, most = [], MAX_MATRIX_STATES + 10  # with room for titles, labels and totals
+    kept: _Rows = []
+    most = MAX_MATRIX_STATES + 10  # with room for titles, labels and totals
     for place, row in islice((entry for entry in rows if any(entry[1])), most + 1):
         if len(row) > most or len(kept) == most:
             raise ValueError(
@@ -123,7 +126,7 @@ def _limited(rows: Iterable[tuple[str, list[str]]], name: str) -> _Rows:
 
 def _labelled(rows: _Rows, name: str) -> tuple[list[str], _Rows]:
     """The labels of the columns, and the rows below them, each beginning with its label."""
-    if not any(len(row) > 1 for _, row in rows):
+    if not any(sum(map(bool, row)) > 1 for _, row in rows):
         raise ValueError(f"{name} holds no table: no row has two cells")
     margin = min(next(n for n, cell in enumerate(row) if cell) for _, row in rows if len(row) > 1)
     rows = [(place, row[margin:] or [""]) for place, row in rows]
@@ -137,6 +140,7 @@ def _labelled(rows: _Rows, name: str) -> tuple[list[str], _Rows]:
     body = [(place, row) for place, row in body if len(row) > 1 or _is_entry(row[0], header)]
     if not body:
         raise ValueError(f"{name} has no rows of numbers below its header")
+    header, body = _labels_first(header, body)
     firsts = [row[0] for _, row in body]
     numeric = header[0] != "" and all(cell == "" or _NUMBER.fullmatch(cell) for cell in firsts)
     if numeric and len(body) + 1 == widest and all(map(_NUMBER.fullmatch, header)):
@@ -159,3 +163,32 @@ def _labelled(rows: _Rows, name: str) -> tuple[list[str], _Rows]:
 def _is_entry(cell: str, header: list[str]) -> bool:
     """Whether a cell alone in its row belongs to the matrix, as opposed to being a footnote."""
     return cell in header or _NUMBER.fullmatch(cell) is not None
+
+
+def _labels_first(header: list[str], body: _Rows) -> tuple[list[str], _Rows]:
+    """Move the column that names the header's states to the front."""
+    names = {name for name in header if name and not _NUMBER.fullmatch(name)}
+    rows = [header, *(row for _, row in body)]
+    if not names or any(row[0] in names for row in rows[1:]):
+        return header, body
+    found = (n for row in rows[1:] for n, cell in enumerate(row[: len(header)]) if cell in names)
+    if (place := next(found, None)) is None:
+        return header, body
+    # What stands unnamed before it is a row number.
+    order = [place, *(n for n, name in enumerate(header) if n != place and (name or n > place))]
+    rows = [[row[n] if n < len(row) else "" for n in order] + row[len(header) :] for row in rows]
+    return rows[0], [(where, row) for (where, _), row in zip(body, rows[1:], strict=True)]
+
+
+def _spelt_as(labels: list[str], columns: list[str]) -> list[str]:
+    """Give each column the letter case of its row, if case does not tell any two apart."""
+    by_key = {label.casefold(): label for label in labels}
+    if len(by_key) < len(labels) or len({c.casefold() for c in columns}) < len(columns):
+        return columns
+    return [by_key.get(column.casefold(), column) for column in columns]
+
+
+def _holds_words(body: _Rows, place: int) -> bool:
+    """Whether a column has remarks and no numbers."""
+    filled = [row[place] for _, row in body if place < len(row) and row[place]]
+    return bool(filled) and not any(map(_NUMBER.fullmatch, filled))

@@ -63,3 +63,13 @@ class FileStates:
             else:
                 values[number] = paid
         return values, absent
+
+
+def spelling_notes(labels: Iterable[str] | None) -> list[str]:
+    """Point out two labels that differ only in case, width, spacing or a final stop."""
+    spellings: dict[str, str] = {}
+    for label in labels or ():
+        key = " ".join(unicodedata.normalize("NFKC", label).casefold().rstrip(".").split())
+        if (other := spellings.setdefault(key, label)) != label:
+            return [f"{other!r} and {label!r} count as different states; is one misspelt?"]
+    return []

@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from td_envs import checks
 from td_envs.checks import Ints
 from td_envs.files.archive import FilePath
 from td_envs.files.delimited import Layout
@@ -69,7 +70,8 @@ class Table:
     def require(self, column: str) -> None:
         """Refuse an empty cell."""
         if (blank := self.blank(column)).any():
-            raise self.error(blank.argmax(), f"the column {self.headers[column]!r} is empty")
+            cause = f"the column {self.headers[column]!r} is empty; fill it in or remove the row"
+            raise self.error(blank.argmax(), cause)
 
     def codes(self, column: str) -> Ints:
         """Number the distinct cells of a column, in the order in which they first appear."""
@@ -126,10 +128,8 @@ class Table:
                 f"DELETE FROM cells WHERE {blank} OR {repeated}", list(self.headers.values())
             )
         n_rows = self.database.execute("SELECT count(*) FROM cells").fetchall()[0][0]
-        if not 0 < n_rows <= MAX_ROWS:
-            raise ValueError(
-                f"{self.name} has {n_rows:,} rows of data; it may have 1 to {MAX_ROWS:,}"
-            )
+        if checks.count("the number of rows", n_rows, 0, MAX_ROWS) == 0:
+            raise ValueError(f"{self.name} has a header, but no rows of data")
 
     def _match(self, header: Sequence[str], wanted: Wanted, optional: Sequence[str]) -> list[int]:
         places = []

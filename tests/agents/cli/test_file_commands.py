@@ -1,0 +1,72 @@
+import csv
+import io
+import json
+
+import pytest
+from typer.testing import CliRunner
+
+import td_envs
+from td_agents.cli import app
+
+LABELS = ["=1+1", "[bold]x[/bold]", "@a\x1b[31m"]
+
+
+def run(*arguments):
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).stdout
+
+
+@pytest.fixture(params=["solve", "evaluate"])
+def command(request, tmp_path):
+    """From each of the LABELS, one episode in four is won."""
+    ends = ["won", "lost", "lost", "lost"]
+    rows = [["from", "to", "count"], *([label, end, 1] for label in LABELS for end in ends)]
+    if request.param == "evaluate":
+        rows = [["episode", "state"], *([n, s] for n, row in enumerate(rows[1:]) for s in row[:2])]
+    with (tmp_path / "in.csv").open("w", newline="") as file:
+        csv.writer(file).writerows(rows)
+    return request.param, tmp_path / "in.csv", "--terminal", "won=8", "--terminal", "lost"
+
+
+def test_json_keeps_labels_and_numbers(command):
+    states = json.loads(run(*command, "--format", "json"))["states"]
+    assert {state["state"]: state["value"] for state in states} == dict.fromkeys(LABELS, 2)
+    assert states[0]["absorption"] == {"won": 0.25, "lost": 0.75}
+
+
+def test_csv_holds_no_formula(command, tmp_path):
+    run(*command, "--output", tmp_path / "out.csv")
+    text = (tmp_path / "out.csv").read_text()
+    rows = {row["state"]: row["P(won)"] for row in csv.DictReader(io.StringIO(text))}
+    assert rows == dict.fromkeys(["'=1+1", "[bold]x[/bold]", "'@a\x1b[31m"], "0.25")
+    assert text == run(*command, "--format", "csv")
+
+
+def test_the_table_shows_markup_and_escapes_as_text(command):
+    text = run(*command)
+    assert "[bold]x[/bold]" in text
+    assert "@a\\x1b[31m" in text
+    assert "Start value: 2" in text
+
+
+def test_the_input_is_never_overwritten(command):
+    with pytest.raises(ValueError, match="is the input file"):
+        run(*command, "--output", command[1])
+
+
+def test_advice_names_options(tmp_path):
+    (tmp_path / "m.csv").write_text(",a,b\na,1,3\n")
+    with pytest.raises(ValueError, match="pass --normalize to rescale"):
+        run("solve", tmp_path / "m.csv")
+    with pytest.raises(ValueError, match="--episodes does not apply to recorded episodes"):
+        run("evaluate", tmp_path / "m.csv", "--episodes", 3)
+
+
+def test_saved_files_and_environments(tmp_path):
+    walk = td_envs.random_walk()
+    walk.save(tmp_path / "chain")
+    walk.sample(500, seed=0).save(tmp_path / "episodes")
+    solved = json.loads(run("solve", tmp_path / "chain", "--format", "json"))
+    assert (solved["start_value"], solved["start_steps"]) == pytest.approx((0.5, 9))
+    for source in [tmp_path / "episodes"], ["RandomWalk", "--episodes", 500]:
+        start = json.loads(run("evaluate", *source, "--format", "json"))["start_value"]
+        assert start["value"] == pytest.approx(0.5, abs=0.08)
