@@ -41,3 +41,7 @@ from .theory.spectrum import robustly_anti_stable as robustly_anti_stable
 from .theory.tuning import tune as tune
 from .theory.unbiased import unbiased_method as unbiased_method
 from .agents.neural import NeuralTD as NeuralTD
+from .experiments.comparing import Comparison as Comparison
+from .experiments.comparing import compare as compare
+from .experiments.grid import Sweep as Sweep
+from .experiments.sweeping import sweep as sweep

@@ -6,11 +6,12 @@ from os import PathLike
 from typing import Any, Protocol, Self, runtime_checkable
 
 import numpy as np
+from gymnasium.spaces import Discrete
 from numpy.typing import ArrayLike, NDArray
 
-from td_agents.agents.encoding import Encoder
+from td_agents.agents.encoding import Encoder, as_sparse, feature_rows
 from td_agents.kernels.arguments import FeatureRows, Steps
-from td_envs import Episode, Episodes, checks
+from td_envs import Chain, Episode, Episodes, checks
 from td_envs.checks import Floats
 from td_envs.numbering import as_episodes, is_discrete
 from td_envs.states import Labels
@@ -122,6 +123,20 @@ class LinearAgent(ABC):
             known = rows < len(self._roles)
             values[np.flatnonzero(known)[self._roles[rows[known]] == _ENDED]] = 0.0
         return values
+
+    def on_states(self, chain: Chain) -> tuple[FeatureRows | None, Floats]:
+        """The features of the states of `chain` (None for a table), and the initial weights."""
+        live = np.flatnonzero(chain.live)
+        visits = Episodes.from_arrays(
+            live, [], np.zeros(len(live)), np.zeros(len(live)), space=Discrete(chain.n_states)
+        )
+        encoder, steps, phi = Encoder.of(self.features).encode(visits)
+        self._check_size(encoder)
+        if phi is not None and encoder.matrix is None:  # a function was asked for the live states
+            places = np.zeros(chain.n_states, dtype=np.int64)
+            places[live] = steps.rows
+            phi = feature_rows(as_sparse(phi, encoder.n_weights)[places])
+        return phi, np.zeros(n := encoder.n_weights) + np.atleast_1d(self.initial)[:n]
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the agent to a file, replacing it atomically."""

@@ -49,7 +49,7 @@ class Plan:
 
     def __post_init__(self) -> None:
         alphas = [np.atleast_1d(1.0 if s is None else s.alpha) for s in self.schedules]
-        self._alpha = lanes(np.broadcast_arrays(*alphas))
+        self._alpha = lanes(alphas)
         if self.schedules[0] is None:
             self._rule = AutomaticRule.of(self.weightings[0], self.gamma, self.update)
 
@@ -57,9 +57,15 @@ class Plan:
         """Read the weightings for episodes of `longest` steps, unless that is done."""
         if self._filters and not self.weightings[0].depends_on_t:
             return
-        filters = [weighting.filter(longest) for weighting in self.weightings]
+        distinct = {id(weighting): weighting for weighting in self.weightings}
+        read = {key: weighting.filter(longest) for key, weighting in distinct.items()}
+        filters = [read[id(weighting)] for weighting in self.weightings]
         if not self._filters or filters[0] is not self._filters[0]:
             self._filters, self._method, self._ahead = filters, Method.of(filters, self.gamma), None
+
+    def release(self) -> None:
+        """Drop the traces and the buffers."""
+        self.traces = self._ahead = None
 
     def visit_table(self, weights: Floats, matrix: FeatureRows | None) -> Floats:
         """What step sizes that count visits start from; empty if these do not."""

@@ -9,6 +9,7 @@ from td_agents.cli.certify import certify
 from td_agents.cli.evaluate import evaluate
 from td_agents.cli.probe import probe
 from td_agents.cli.score import score
+from td_agents.cli.experiments import compare, sweep
 from td_agents.cli.solve import solve
 
 app = typer.Typer(
@@ -17,8 +18,10 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.command()(compare)
+app.command()(sweep)
 app.command()(analyze)
-app.command()(certify)
+app.command(context_settings={"ignore_unknown_options": True})(certify)  # for a negative λ
 app.command()(evaluate)
 app.command()(probe)
 app.command()(score)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from td_agents.weightings import Filter
 from td_envs.checks import Bools, Floats, Ints
@@ -55,8 +56,8 @@ class Method(NamedTuple):
     @staticmethod
     def of(filters: Sequence[Filter], gamma: float) -> "Method":
         """One filter, or one per lane with the same delays and number of rows."""
-        own = [each.discounted(gamma) for each in filters]
-        poles = lanes([np.array((*each.poles, 0.0, 0.0)[:2]) for each in own])
+        own = filters if gamma == 1 else [each.discounted(gamma) for each in filters]
+        poles = lanes([(*each.poles, 0.0, 0.0)[:2] for each in own])
         taps = lanes([each.taps.ravel() for each in own])
         plain = len(taps) == 1 and bool((taps == 1).all())
         delays = np.array(own[0].delays, dtype=np.int64)
@@ -172,9 +173,10 @@ class Scoring(NamedTuple):
     first_visits: Floats
 
 
-def lanes(arrays: Sequence[Floats]) -> Floats:
+def lanes(arrays: Sequence[ArrayLike]) -> Floats:
     """One array as it is, or several side by side."""
-    return np.array(arrays[0]) if len(arrays) == 1 else np.stack(arrays, axis=-1)
+    stacked = np.array(arrays, dtype=np.float64)
+    return stacked[0] if len(arrays) == 1 else np.moveaxis(stacked, 0, -1).copy()
 
 
 def _memory(own: Filter, gamma: float) -> int:

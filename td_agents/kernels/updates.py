@@ -281,6 +281,17 @@ def _score(w: Floats, phi: Phi, e: int, visits: Visits | None, scoring: Scoring)
                 visits.table.flat[i] = scoring.first_visits.flat[i]
 
 
+@inlined
+def _give_up(w: Floats, traces: Traces | None, cursor: Ints) -> None:
+    for i in range(len(w)):
+        store(w, i, zero(w) + np.nan)
+        if traces is not None:
+            store(traces.first, i, zero(w))
+            store(traces.second, i, zero(w))
+            traces.expires[i] = -1
+    cursor[N_ACTIVE] = 0
+
+
 @kernel
 def learn(
     w: Floats, phi: Phi, steps: Steps, method: Method, pace: Pace, visits: Visits | None,
@@ -320,11 +331,15 @@ def learn(
                     w, phi, steps, e, t, method, pace, visits, factor, ahead
                 )
                 t, budget = t + 1, budget - cost * (1 + min(len(ahead.ks), length - t))
+        if scoring is not None:
+            if not stable:  # in a sweep, divergence is a result, and the next run goes on
+                _give_up(w, traces, cursor)
+                t, stable = length, True
+            if t == length:
+                _score(w, phi, e, visits, scoring)
+                budget -= cost * len(scoring.rows)
         if t < length or not stable:
             break
-        if scoring is not None:
-            _score(w, phi, e, visits, scoring)
-            budget -= cost * len(scoring.rows)
         e, t = e + 1, 0
     cursor[EPISODE], cursor[TIME], cursor[DIVERGED] = e, t, not stable
 

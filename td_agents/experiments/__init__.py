@@ -1,0 +1,1 @@
+"""Experiments that score agents against exact values."""

@@ -1,0 +1,72 @@
+"""Let a sweep resume from a file."""
+
+import hashlib
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from td_envs.checks import Floats
+from td_envs.files.archive import FilePath, read_archive, write_archive
+
+_KIND = "sweep checkpoint"
+_SECONDS_BETWEEN_SAVES = 5.0
+
+
+@dataclass
+class Progress:
+    """The sums over the first `done` chunks. It is replaced whole, so Ctrl-C cannot tear it."""
+
+    done: int
+    sums: Floats
+    kept: list[Floats]
+
+
+def fingerprint(*parts: Any) -> str:
+    """A digest of numbers, strings and arrays that is the same on every machine and release."""
+    digest = hashlib.sha256()
+    for part in parts:
+        if part is None or isinstance(part, str):
+            digest.update(f"{part};".encode())
+        else:
+            digest.update(f"{np.shape(part)};".encode() + np.asarray(part, "<f8").tobytes())
+    return digest.hexdigest()
+
+
+def saved_entropy(path: FilePath | None) -> int | None:
+    """The seed of the sweep that wrote `path`, if there is such a file."""
+    if path is None or not Path(path).expanduser().exists():
+        return None
+    with read_archive(path, _KIND) as content:
+        return int(content["entropy"])
+
+
+class Checkpoint:
+    """A file that holds the progress of the sweep with these `identities`, by aspect."""
+
+    def __init__(self, path: FilePath, entropy: int, identities: dict[str, str]) -> None:
+        self.path, self.entropy, self.identities = path, entropy, identities
+        self._saved_at = time.monotonic()
+
+    def resume(self, fresh: Progress) -> Progress:
+        """The saved progress. A new file is written at once, so that a bad path shows early."""
+        if saved_entropy(self.path) is None:
+            self.save(fresh)
+            return fresh
+        with read_archive(self.path, _KIND) as content:
+            saved = content["identities"]
+            if different := [name for name, own in self.identities.items() if saved[name] != own]:
+                raise ValueError(
+                    f"it is the checkpoint of a different sweep (other {', '.join(different)}); "
+                    "choose another file"
+                )
+            return Progress(content["done"], content["sums"], content["kept"])
+
+    def save(self, progress: Progress, only_if_due: bool = False) -> None:
+        """Replace the file."""
+        if not only_if_due or time.monotonic() - self._saved_at > _SECONDS_BETWEEN_SAVES:
+            own = {"entropy": self.entropy, "identities": self.identities}
+            write_archive(self.path, _KIND, own | vars(progress))
+            self._saved_at = time.monotonic()

@@ -1,0 +1,37 @@
+"""The agents that `td-chains compare` runs."""
+
+from collections.abc import Sequence
+from importlib.util import find_spec
+from typing import Any
+
+from td_agents.agents.base import Predictor
+from td_agents.agents.least_squares import LSTD
+from td_agents.agents.model_based import ModelBased
+from td_agents.agents.monte_carlo import MonteCarlo
+from td_agents.agents.td import TD
+from td_agents.weightings import Lambda, LambdaMu, NStep, Weighting
+
+WEIGHTINGS = Lambda(0), Lambda(0.8), LambdaMu(0.6, 0.3), NStep(4)
+
+
+def own_agents(
+    weightings: Sequence[Weighting], gamma: float, **td_options: Any
+) -> dict[str, Predictor]:
+    """TD with each weighting, then LSTD, Monte Carlo and the indirect method."""
+    agents: dict[str, Predictor] = {str(w): TD(w, gamma=gamma, **td_options) for w in weightings}
+    return agents | {
+        "LSTD(0.8)": LSTD(Lambda(0.8), gamma=gamma),
+        "Monte Carlo": MonteCarlo(gamma=gamma),
+        "Model-based": ModelBased(gamma=gamma),
+    }
+
+
+def sb3_critics(gamma: float) -> dict[str, Predictor]:
+    """The linear A2C critic and PPO's network, if Stable-Baselines3 is installed."""
+    if find_spec("stable_baselines3") is None:
+        return {}
+    from td_agents.sb3.baselines import LinearA2C, PPOCritic
+
+    # With A2C's own rollout of 5 steps, 0.1 is stable even where all five visit one state.
+    linear = LinearA2C(0.1, gamma=gamma, lam=0.8, n_steps=5)
+    return {"SB3 linear A2C": linear, "SB3 PPO": PPOCritic(gamma=gamma)}
