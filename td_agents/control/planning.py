@@ -61,6 +61,7 @@ def optimal_values(env: gym.Env[Any, Any] | str, *, gamma: float = 1.0) -> Optim
     # Undiscounted, idling for ever can beat every way to end, and improvement would not find it.
     allowed = free | ~free.any(axis=1, keepdims=True) | (gamma < 1)
     policy = allowed / allowed.sum(axis=1, keepdims=True)
+    total = -np.inf
     while True:
         values = table.under(policy).values(gamma)[:-1]
         q = _action_values(table, values, gamma)
@@ -70,7 +71,9 @@ def optimal_values(env: gym.Env[Any, Any] | str, *, gamma: float = 1.0) -> Optim
                 "for ever; use gamma < 1"
             )
         gain = np.fmax.reduce(q, axis=1) - values
-        if not (better := gain > _TIE * np.abs(np.nan_to_num(values)).max()).any():
+        better = gain > _TIE * np.abs(np.nan_to_num(values)).max()
+        # The total must rise, or rounding could swap equal actions for ever.
+        if not better.any() or total >= (total := float(np.nansum(values))):
             return Optimum(values, q, _greedy(table, q), live)
         policy[better] = np.eye(q.shape[1])[np.nanargmax(q[better], axis=1)]
 

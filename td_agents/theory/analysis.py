@@ -304,8 +304,9 @@ class Analysis(Report):
             outcome = "the mean converges and the variance stays bounded"
         else:
             outcome = "the mean converges, but the variance blows up"
-        falling = f" falling like n^-{power:g}" if power else ""
-        return f"step {step:.4g}{falling}{clipped}: {outcome}"
+        falling = f" falling like n^-{power:.3g}" if power else ""
+        kind = "steps up to" if np.ptp(self._form.steps) else "step"
+        return f"{kind} {step:.4g}{falling}{clipped}: {outcome}"
 
 
 def _curve(errors: Iterator[Any]) -> Floats:

@@ -13,7 +13,9 @@ from td_envs import checks
 from td_envs.checks import Floats
 
 MAX_TIMED_ENTRIES = 20_000_000
-MAX_TIMED_WORK = 10**11
+MAX_TIMED_WORK = 2 * 10**12
+"""About a minute or two."""
+_DENSE_SPEEDUP = 20
 
 
 class MeanUpdate(NamedTuple):
@@ -39,7 +41,7 @@ def mean_update(
 
 def _apply_f(part: Transient, weighting: Weighting, columns: Floats) -> Floats:
     """f(γQ) times `columns`."""
-    own = weighting.filter()
+    own = part.felt(weighting.filter())
     poles = list(own.poles)
     if 1 in poles:
         poles.remove(1)  # cancels I − γQ exactly
@@ -56,15 +58,21 @@ def _apply_f(part: Transient, weighting: Weighting, columns: Floats) -> Floats:
 
 def _ahead(part: Transient, columns: Floats, steps: int) -> Floats:
     """(γQ)^steps times `columns`."""
-    if steps * part.moves.nnz * columns.shape[1] > part.n**3:
+    moves = part.q if _DENSE_SPEEDUP * part.moves.nnz > part.n**2 else part.moves
+    if steps * _cost(part) * columns.shape[1] > steps.bit_length() * part.n**3:
         power = part.gamma * part.q
         for place in range(steps.bit_length()):
             power = power @ power if place else power
             columns = power @ columns if steps >> place & 1 else columns
         return columns
     for _ in range(steps):
-        columns = part.gamma * (part.moves @ columns)
+        columns = part.gamma * (moves @ columns)
     return columns
+
+
+def _cost(part: Transient) -> int:
+    """The cost of multiplying a vector by Q, in dense multiplications."""
+    return min(_DENSE_SPEEDUP * part.moves.nnz, part.n**2) + 200 * part.n
 
 
 def _timed_update(
@@ -75,8 +83,8 @@ def _timed_update(
     length = max_steps or _last_weighted_step(part, weighting)
     checks.count("time steps times states", length * max(part.n, 20), 1, MAX_TIMED_ENTRIES)
     reach = length if own.poles else min(length, int(own.delays[-1]) + 1)
-    work = reach * (part.moves.nnz + part.n) * features.shape[1]
-    checks.count("time steps times moves times weights", work, 0, MAX_TIMED_WORK)
+    work = reach * _cost(part) * features.shape[1]
+    checks.count("the work for this many time steps, moves and weights", work, 0, MAX_TIMED_WORK)
 
     present, backwards = np.empty((length, part.n)), part.moves.T.tocsr()
     present[0] = part.u

@@ -15,7 +15,7 @@ from scipy import linalg, sparse
 from scipy.sparse import linalg as sparse_linalg
 
 from td_agents.theory.transient import Transient
-from td_agents.weightings import Weighting
+from td_agents.weightings import Filter, Weighting
 from td_envs import checks
 from td_envs.checks import Floats
 
@@ -37,12 +37,14 @@ class UpdateMoments:
                 f"episodes of {part.longest_wait:.3g} steps are too long for exact variances in "
                 f"float64; the limit is {MAX_WAIT:g}"
             )
-        own = weighting.filter().discounted(part.gamma)
-        felt = own.delays < part.horizon
-        reach = int(own.delays[felt][-1]) + 1
+        own = part.felt(weighting.filter())
+        reach = int(own.delays[-1]) + 1
         checks.count("states times the weighting's reach", n * reach, 1, MAX_STATES_TIMES_REACH)
         checks.count("states² times reach", n * n * reach, 1, MAX_SQUARED_STATES_TIMES_REACH)
-        self.c = c = np.bincount(own.delays[felt] + 1, own.taps[0, felt])
+        if own.poles == (1,) and own.taps.sum() == 0:  # n-step: a difference of returns is inexact
+            own = Filter.of(numerator=own.response(reach - 1))
+        own = own.discounted(part.gamma)
+        self.c = c = np.bincount(own.delays + 1, own.taps[0])
         self.poles = p, r = (*own.poles, 0.0, 0.0)[:2]
         self.q = q = part.q
         identity = np.eye(n)
@@ -136,7 +138,7 @@ def error_moments(
         spread = gained(gained(second).T) - np.outer(move, move)
         covariance = covariance + factor * (pull + pull.T) + factor**2 / 2 * (spread + spread.T)
         error = error + factor * move
-        yield error, np.maximum(covariance.diagonal(), 0)
+        yield error, np.abs(covariance.diagonal())  # rounding can take a zero below zero
 
 
 def variance_step_limit(moments: UpdateMoments, features: Floats, matrix: Floats) -> float:
@@ -151,8 +153,7 @@ def variance_step_limit(moments: UpdateMoments, features: Floats, matrix: Floats
         given = flat.reshape(k, k)
         square = features @ (given + given.T) @ features.T / 2
         noise = features.T @ moments.second(square, None) @ features
-        solution, scale, _ = linalg.lapack.dtrsyl(triangular, triangular, noise, tranb="T")
-        return np.asarray(solution.ravel() / scale)
+        return _sylvester(triangular, triangular, noise).ravel()
 
     if k <= 6:
         return float(1 / np.abs(np.linalg.eigvals([apply(unit) for unit in np.eye(k * k)])).max())
@@ -161,3 +162,16 @@ def variance_step_limit(moments: UpdateMoments, features: Floats, matrix: Floats
         operator, 1, v0=np.eye(k).ravel(), tol=1e-9, return_eigenvectors=False
     )
     return float(1 / np.abs(largest[0]))
+
+
+def _sylvester(a: Floats, b: Floats, c: Floats) -> Floats:
+    """Solve aX + Xbᵀ = c for Schur forms a and b. Halving is far faster than LAPACK alone."""
+    if max(c.shape) <= 48:
+        solution, scale, _ = linalg.lapack.dtrsyl(a, b, c, tranb="T")
+        return np.asarray(solution / scale)
+    if len(a) < len(b):
+        return _sylvester(b, a, c.T).T
+    half = len(a) // 2
+    half += int(a[half, half - 1] != 0)  # a complex pair stays together
+    lower = _sylvester(a[half:, half:], b, c[half:])
+    return np.vstack([_sylvester(a[:half, :half], b, c[:half] - a[:half, half:] @ lower), lower])

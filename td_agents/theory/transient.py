@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from td_agents.weightings import Filter
 from td_envs import checks
 from td_envs.checks import Floats
 from td_envs.model.chain import Chain
@@ -64,6 +65,13 @@ class Transient:
         """A number of steps that episodes exceed too rarely for float64 to notice."""
         # By Markov's inequality, each e · longest_wait steps divide the survivors by e.
         return float(np.ceil(self.n + 45 * math.e * self.longest_wait))
+
+    def felt(self, own: Filter) -> Filter:
+        """`own` without the delays that no episode lasts for."""
+        if own.delays[-1] < self.n:  # spares solving for the horizon
+            return own
+        kept = own.delays < self.horizon
+        return Filter(own.poles, own.delays[kept], own.taps[:, kept])
 
     def require_absorption(self) -> None:
         """Refuse a chain whose episodes may never end."""

@@ -18,8 +18,8 @@ from td_envs import checks
 from td_envs.checks import Floats
 from td_envs.model.chain import Chain
 
-MAX_WORK = 400_000_000
-"""The limit on episodes times (states + 20)³: a few minutes."""
+MAX_WORK = 2_500_000_000
+"""A few minutes: 10,000 episodes on 19 states, or 10 episodes on 570."""
 
 _DIVERGED = 750.0
 """Above the logarithm of any float."""
@@ -39,7 +39,8 @@ def tune(chain: Chain, *, episodes: int, initial: float = 0.0, gamma: float = 1.
     0.03
     """
     part, episodes = Transient(chain, gamma), checks.count("episodes", episodes)
-    checks.count("episodes times (states + 20)³", episodes * (part.n + 20) ** 3, 1, MAX_WORK)
+    work = (episodes + 3) * (part.n**3 + 200_000)
+    checks.count("the work of tuning, (episodes + 3)(states³ + 200,000),", work, 1, MAX_WORK)
     error = Representation(part, None, initial, 1.0).start - part.values
     moments = lru_cache(4)(lambda lam, mu: UpdateMoments(part, LambdaMu(lam, mu)))
     traits, counts = _traits(part), np.arange(episodes) + 1
@@ -56,24 +57,19 @@ def tune(chain: Chain, *, episodes: int, initial: float = 0.0, gamma: float = 1.
             bias, variance = deque(course, maxlen=1)[0]
             return float(np.fmin(np.log(np.mean(bias**2 + variance) + 1e-300), _DIVERGED))
 
-    # x is λ, μ, the power, log(1 + delay), log α, and an exponent for each other trait.
-    bounds = np.array([(0, 1), (0, 1), (0, 1), (0, 12), (-60, 30), (-8, 8), (-8, 8), (-8, 8)])
-    safe = np.log(1 / part.visits.max() / episodes)
-    grid = [
-        np.array([lam, 0, 0, 0, log_step, 0, 0, 0])
-        for lam in (0.0, 0.5, 0.9)
-        for log_step in np.linspace(safe - 2, 0, 6)
-    ]
+    # x is λ, μ, the power, log(1 + delay), and the weight of each trait in log α.
+    bounds = np.array([(0, 1), (0, 1), (0, 1), (0, 12), *[(-200, 200)] * len(traits)])
+
+    def point(lam: float, log_steps: Any, power: float = 0.0) -> Floats:
+        return np.array([lam, 0, power, 1, *np.mean(traits * log_steps, axis=1)])
+
+    safe = -np.log(part.visits.max() * episodes)
+    grid = [point(lam, step) for lam in (0, 0.5, 0.9) for step in np.linspace(safe - 2, 0, 6)]
     plain = _descend(log_mse, min(grid, key=log_mse), bounds, free=[0, 4])
     # Falling steps that are inverse to the visits are usually near the end of the search.
-    typical = np.log(part.visits).mean()
-    falling = [
-        np.array([plain[0], 0, 0.7, 1, log_step - typical, -1, 0, 0])
-        for log_step in (-3, -2, -1, 0)
-    ]
-    starts = plain, min(falling, key=log_mse)
-    ends = [_descend(log_mse, start, bounds, free=list(range(8))) for start in starts]
-    best = min(plain, *ends, key=log_mse)
+    falling = [point(plain[0], step - np.log(part.visits), 0.9) for step in (-3, -2, -1, 0)]
+    start = min(plain, *falling, key=log_mse)
+    best = min(start, _descend(log_mse, start, bounds, list(range(len(start)))), key=log_mse)
 
     chosen, steps = schedule(best), np.zeros(chain.n_states)
     steps[:] = np.median(chosen.alpha)  # for states that this start does not reach
@@ -85,12 +81,13 @@ def tune(chain: Chain, *, episodes: int, initial: float = 0.0, gamma: float = 1.
 
 
 def _traits(part: Transient) -> Floats:
-    """Rows that log α combines: ones, then the centred logarithms of each state's visits per
-    episode, its visits once it is reached, and its steps to the end.
+    """Orthogonal rows that log α combines. The first is ones; the others span the logarithms of
+    each state's visits per episode, its visits once it is reached, and its steps to the end.
     """
     returns = np.linalg.inv(np.eye(part.n) - part.q).diagonal()
     logs = np.log([part.visits, returns, part.chain.absorption_times()[part.states]])
-    return np.vstack([np.ones(part.n), logs - logs.mean(axis=1, keepdims=True)])
+    _, sizes, rows = np.linalg.svd(logs - logs.mean(axis=1, keepdims=True), full_matrices=False)
+    return np.vstack([np.ones(part.n), np.sqrt(part.n) * rows[sizes > 1e-6]])
 
 
 def _descend(

@@ -1,3 +1,4 @@
+import contextlib
 import itertools
 
 import numpy as np
@@ -273,6 +274,20 @@ def test_rare_exits_keep_their_digits():
         analysis.mse(1)
 
 
+def test_n_step_variances_stay_exact_in_long_episodes():
+    chain = Chain([[0.3, 0.7 - 1e-7, 1e-7], [0.5, 0.5, 0], [0, 0, 1]], terminal_values={2: 1})
+    assert_allclose(*(analyze(chain, TD(w, 0.1)).variance(3) for w in (NStep(2), Mixture([0, 1]))))
+
+
+def test_the_variance_limit_on_a_larger_chain_with_complex_eigenvalues():
+    def analysed(step):
+        return analyze(random_chain(60, p_end=0.3), TD(Lambda(0.5), step))
+
+    limit = analysed(0.1).max_step_size_for_variance
+    below, above = analysed(0.99 * limit).mse(1500), analysed(1.01 * limit).mse(1500)
+    assert np.diff(below[[-201, -101, -1]], 2) < 0 < np.diff(above[[-201, -101, -1]], 2)
+
+
 def test_every_form_of_features_and_any_units_agree():
     walk = random_walk(5)
     phi = features.dependent(walk)
@@ -306,6 +321,34 @@ def test_a_chain_that_never_ends_needs_a_time_limit():
 def test_what_does_not_apply_is_refused(agent, limit, reason):
     with pytest.raises(NotApplicableError, match=reason):
         analyze(random_walk(5), agent, max_steps=limit).mse(3)
+
+
+@settings(derandomize=True, deadline=None, max_examples=150)
+@given(
+    st.integers(0, 10_000),
+    st.sampled_from([*STEADY, *TIMED, Mixture([0]), Mixture([-1, 3])]),
+    st.sampled_from([0, 0.5, 1]),
+    st.sampled_from([None, 1, 4]),
+    st.sampled_from([0, 0.1, 1e50, "auto", PerEpisode(3.0)]),
+    st.integers(0, 5),
+)
+def test_any_agent_gets_numbers_or_a_reason(seed, weighting, gamma, limit, step_size, width):
+    rng = np.random.default_rng(seed)
+    counts = rng.integers(2, size=(4, 4)) + np.eye(4, k=1) + np.diag([0, 0, 0, 1])
+    chain = Chain(
+        counts, normalize=True, absorbing=[3], state_rewards=[1, -2, 3, 0], start=seed % 3
+    )
+    phi = rng.integers(-1, 2, size=(4, width)) + 3 * (np.arange(width) == 0) if width else None
+    analysis = analyze(chain, TD(weighting, step_size, gamma=gamma, features=phi), max_steps=limit)
+    assert "nan" not in str(analysis)
+    assert analysis.stable == (analysis.max_step_size > 0)
+    for ask in (
+        lambda: analysis.mse(9),
+        lambda: analysis.mean_values(9),
+        lambda: analysis.fixed_point,
+    ):
+        with contextlib.suppress(NotApplicableError, OverflowError):
+            assert not np.isnan(ask()).any()
 
 
 def test_sizes_past_the_limits_are_refused():

@@ -10,6 +10,7 @@ def run(line):
 
 
 def test_certify():
+    assert "TD(-0.5) converges" in run("certify -0.5")
     assert "does not converge on every chain" in run("certify c=1.4,-0.4")
     assert "9 states in a cycle" in run("certify c=1.4,-0.4")
     assert "converges on every chain" in run("certify c=4/3,-1/3")
