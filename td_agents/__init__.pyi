@@ -45,3 +45,8 @@ from .experiments.comparing import Comparison as Comparison
 from .experiments.comparing import compare as compare
 from .experiments.grid import Sweep as Sweep
 from .experiments.sweeping import sweep as sweep
+from . import figures as figures
+from . import plots as plots
+from .figures import reproduce as reproduce
+from .homework import HomeworkReport as HomeworkReport
+from .homework import check_homework as check_homework

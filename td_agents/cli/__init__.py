@@ -8,6 +8,7 @@ from td_agents.cli.analyze import analyze
 from td_agents.cli.certify import certify
 from td_agents.cli.evaluate import evaluate
 from td_agents.cli.probe import probe
+from td_agents.cli.reproduce import reproduce
 from td_agents.cli.score import score
 from td_agents.cli.experiments import compare, sweep
 from td_agents.cli.solve import solve
@@ -24,6 +25,7 @@ app.command()(analyze)
 app.command(context_settings={"ignore_unknown_options": True})(certify)  # for a negative λ
 app.command()(evaluate)
 app.command()(probe)
+app.command()(reproduce)
 app.command()(score)
 app.command()(solve)
 

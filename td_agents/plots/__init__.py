@@ -1,5 +1,20 @@
 """Pictures. Each draws on the Matplotlib axes it is given, or on new ones, and returns them."""
 
-from td_agents.plots.curves import error_curves, learning_curves, step_size_curves
+from td_agents.plots.chains import draw_chain, draw_grid
+from td_agents.plots.curves import error_curves, learning_curves, step_size_curves, sweep_errors
+from td_agents.plots.maps import heat_map
+from td_agents.plots.methods import eigenvalues, weighting_bars
+from td_agents.plots.values import estimates
 
-__all__ = ["error_curves", "learning_curves", "step_size_curves"]
+__all__ = [
+    "draw_chain",
+    "draw_grid",
+    "eigenvalues",
+    "error_curves",
+    "estimates",
+    "heat_map",
+    "learning_curves",
+    "step_size_curves",
+    "sweep_errors",
+    "weighting_bars",
+]

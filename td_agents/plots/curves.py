@@ -1,6 +1,7 @@
 """Errors against episodes or step sizes, with bands, and readable when some of them diverge."""
 
 from collections.abc import Mapping
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from td_agents.plots import style
+from td_agents.schedules import Schedule
 from td_envs import checks
 from td_envs.checks import Floats
 
@@ -33,7 +35,8 @@ def error_curves(
     """Column `y` of a table against column `x`, with a curve for each value in column `by`.
 
     A column named `y + "_se"` gives bands of two standard errors. Curves that blow up leave the
-    picture at `top`, where a triangle marks them. With `log`, the errors are on a log scale.
+    picture at `top`, where a triangle marks them; `inf` cuts nothing off. With `log`, the errors
+    are on a log scale.
     """
     if missing := [name for name in (x, y, by) if name is not None and name not in data]:
         raise ValueError(f"there is no column {missing[0]!r}; the columns are {list(data)}")
@@ -44,9 +47,9 @@ def error_curves(
     if top is None:
         factor = 100 if log else 4 if y == "mse" else 2
         top = ceiling([rows[y].to_numpy(float) for _, rows in curves], factor)
-    limit = np.finfo(float).max if top is None else checks.number("top", top)
-    first_style = sum(not str(line.get_label()).startswith("_") for line in ax.lines)
-    for number, (name, rows) in enumerate(curves, first_style):
+    top = None if top is None or top == np.inf else checks.number("top", top)
+    limit = np.finfo(float).max if top is None else top
+    for number, (name, rows) in enumerate(curves, style.n_coloured(ax)):
         xs, ys = rows[x].to_numpy(float), rows[y].to_numpy(float)
         look, outside = style.line_style(number), ys > limit
         label = (
@@ -105,7 +108,7 @@ def learning_curves(
     metric = metric or ("mse" if exact else "rms")
     if exact and metric != "mse":
         raise ValueError(f'exact curves are mean squared errors: use metric="mse", not {metric!r}')
-    data = comparison.to_frame()
+    data = comparison if isinstance(comparison, pd.DataFrame) else comparison.to_frame()
     if unknown := set(exact or ()) - set(data["agent"]):
         raise ValueError(f"exact names {unknown.pop()!r}, which has no curve in the comparison")
     ax = error_curves(data, "episodes", metric, ax, by="agent", top=top, log=log)
@@ -131,15 +134,22 @@ def sweep_errors(sweep: Any, metric: str = "mean_rms") -> pd.DataFrame:
         raise ValueError(f"metric must be one of {', '.join(METRICS)}, not {metric!r}")
     names = [str(weighting) for weighting in sweep.weightings]
     names = [f"{n} #{i + 1}" if names.count(n) > 1 else n for i, n in enumerate(names)]
-    steps = list(sweep.step_sizes)
+    steps = [step if isinstance(step, Real) else _step_name(step) for step in sweep.step_sizes]
     columns: dict[str, Any] = {
         "weighting": np.repeat(names, len(steps)),
-        "step_size": np.tile(steps, len(names)),
+        "step_size": steps * len(names),
     }
     for name in metric, f"{metric}_se":
         values = getattr(sweep, name)
         columns[name] = (values if metric == "mean_rms" else values[..., -1]).ravel()
-    return pd.DataFrame(columns)
+    return pd.DataFrame(columns | {"diverged": sweep.diverged.ravel()})
+
+
+def _step_name(step: Any) -> str:
+    if not isinstance(step, Schedule):
+        return step if isinstance(step, str) else "per weight"
+    alpha = "…" if np.ndim(step.alpha) else f"{step.alpha:g}"
+    return f"{type(step).__name__}({alpha}, {step.power:g}, {step.delay:g})"
 
 
 def step_size_curves(
@@ -155,9 +165,19 @@ def step_size_curves(
     `metric` is "mean_rms", averaged over the episodes, or "rms" or "mse" after the last one.
     """
     data = sweep_errors(sweep, metric)
+    names = None
+    if not pd.api.types.is_numeric_dtype(
+        data["step_size"]
+    ):  # "auto" and schedules have no place on a scale
+        names = list(data["step_size"][: len(sweep.step_sizes)])
+        data["step_size"] = np.arange(len(data)) % len(names)
     ax = error_curves(data, "step_size", metric, ax, by="weighting", top=top, log=log)
-    steps, best = data["step_size"].to_numpy(), data.sort_values(metric).iloc[0]
+    steps, best = data["step_size"].to_numpy(), data.sort_values(["diverged", metric]).iloc[0]
     if steps.min() > 0 and np.median(steps) < steps.max() / 5:
         ax.set_xscale("log")
-    ax.plot(best["step_size"], best[metric], "k*", markersize=9)
+    if names:
+        style.name_ticks(ax.xaxis, names, 20)
+        ax.tick_params("x", labelrotation=20)
+    if not best["diverged"]:
+        ax.plot(best["step_size"], best[metric], "k*", markersize=9)
     return ax

@@ -1,8 +1,10 @@
 """What all pictures share: their axes, colours and text."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 
 COLOURS = "#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9", "#555555"
 """Okabe and Ito's colour-blind-safe set, without the yellow that vanishes on white."""
@@ -26,13 +28,24 @@ def line_style(number: int) -> dict[str, Any]:
     return {"color": COLOURS[place], "linestyle": _DASHES[lap % len(_DASHES)]}
 
 
+def n_coloured(ax: Axes) -> int:
+    """How many curves `ax` has already, so that further ones look different."""
+    return sum(line.get_color() in COLOURS and line.get_linestyle() != "None" for line in ax.lines)
+
+
 def plain(text: object) -> str:
     """`text` as written: Matplotlib reads $…$ as a formula, and hides labels that begin with _."""
     escaped = str(text).replace("$", r"\$")
     return "\N{ZERO WIDTH SPACE}" * escaped.startswith("_") + escaped
 
 
-def finish(ax: Axes, xlabel: str, ylabel: str, legend_title: str | None = None) -> Axes:
+def name_ticks(axis: Axis, names: Sequence[object], most: int) -> None:
+    """Write `names` at 0, 1, …, thinned out to `most` of them."""
+    stride = max(1, -(-len(names) // most))
+    axis.set_ticks(range(0, len(names), stride), [plain(name) for name in names[::stride]])
+
+
+def finish(ax: Axes, xlabel: str, ylabel: str) -> Axes:
     """Label the axes, and add a legend if it can tell the curves apart."""
     ax.set(xlabel=plain(xlabel), ylabel=plain(ylabel), axisbelow=True)
     ax.spines[["top", "right"]].set_visible(False)
@@ -40,9 +53,7 @@ def finish(ax: Axes, xlabel: str, ylabel: str, legend_title: str | None = None) 
     n_labels = len(ax.get_legend_handles_labels()[1])
     if 0 < n_labels <= _LONGEST_LEGEND:
         # Only a layout engine makes room for a legend beside the axes.
-        figure = ax.get_figure(root=True)
-        beside = n_labels > 6 and figure is not None and figure.get_layout_engine() is not None
+        beside = n_labels > 6 and ax.figure.figure.get_layout_engine() is not None
         place: Any = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if beside else {"loc": "best"}
-        title = legend_title and plain(legend_title)
-        ax.legend(title=title, fontsize="small", ncols=1 + n_labels // 15, **place)
+        ax.legend(fontsize="small", ncols=1 + n_labels // 15, **place)
     return ax

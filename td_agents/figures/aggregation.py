@@ -1,0 +1,58 @@
+"""Sutton and Barto (2018), chapter 9: state aggregation on the 1000-state walk."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from td_agents import TD, Lambda, NStep, analyze, plots, sweep
+from td_agents.figures.result import Reproduction, canvas
+from td_envs import Chain, checks, features, jump_walk
+
+EPISODES = 100_000
+
+
+def figure_9_1(chain: Chain | None = None, *, runs: int = 5, seed: int = 0) -> Reproduction:
+    """Gradient Monte Carlo with ten groups of states, and the distribution of visits."""
+    chain = chain or jump_walk()
+    figure, [left, right] = canvas("Sutton and Barto, figure 9.1: gradient Monte Carlo", panels=2)
+    data = grouped_values(chain, 1, 2e-5, runs, seed, left)
+    data["share_of_visits"] = chain.visits()[chain.live] / chain.visits().sum()
+    plots.error_curves(data, "state", "share_of_visits", right, top=np.inf)
+    return Reproduction(figure, data)
+
+
+def figure_9_2(chain: Chain | None = None, *, runs: int = 100, seed: int = 0) -> Reproduction:
+    """Semi-gradient TD(0) with ten groups, and n-step TD with twenty."""
+    chain = chain or jump_walk()
+    figure, [left, right] = canvas("Sutton and Barto, figure 9.2: bootstrapping", panels=2)
+    values = grouped_values(chain, 0, 2e-4, min(runs, 5), seed, left)
+    result = sweep(
+        chain,
+        [NStep(2**power) for power in range(10)],
+        np.arange(41) / 40,
+        episodes=10,
+        runs=runs,
+        seed=seed,
+        update="sequential",
+        features=features.groups(chain, min(20, int((~chain.absorbing).sum()))),
+    )
+    plots.step_size_curves(result, right, top=1.01 * result.mean_rms[0, 0])
+    return Reproduction(figure, plots.sweep_errors(result), values)
+
+
+def grouped_values(
+    chain: Chain, lam: float, step_size: float, runs: int, seed: int, ax: Axes
+) -> pd.DataFrame:
+    """Draw the values learned with ten groups, their exact limit and the truth."""
+    groups, states = features.groups(chain), np.flatnonzero(chain.live)
+    rng, learned = np.random.default_rng(seed), []
+    for _ in range(checks.count("runs", runs)):
+        agent = TD(Lambda(lam), step_size, features=groups, update="sequential")
+        agent.learn(chain.sample(EPISODES // 100, seed=rng) for _ in range(100))
+        learned.append(agent.predict(states))
+    limit = analyze(chain, TD(Lambda(lam), features=groups)).fixed_point
+    data = pd.DataFrame({"state": states, "true": chain.values()[states], "limit": limit[states]})
+    data["learned"], data["learned_se"] = np.mean(learned, axis=0), pd.DataFrame(learned).sem()
+    plots.error_curves(data.assign(curve="learned"), "state", "learned", ax, by="curve", top=np.inf)
+    plots.estimates(chain, {"exact limit": limit}, ax)
+    return data

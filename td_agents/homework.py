@@ -1,0 +1,346 @@
+"""Check a student's update function or agent against the method that it should be."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
+from functools import cache
+from itertools import islice, product
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from td_agents.agents.base import DivergenceError, LinearAgent
+from td_agents.agents.td import TD, TIMINGS, TrueOnlineTD
+from td_agents.weightings import Lambda, NStep
+from td_envs import Chain, Episode, Episodes, checks
+from td_envs.checks import Bools, Floats, Ints
+
+MAX_STEPS = 500
+"""The longest episode that is tried."""
+_EVERY_ONE_UP_TO, _DRAWS = 81, 3
+_Learner = Callable[[Episodes], Floats]
+"""Learns from scratch, and gives the numbers to compare."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class HomeworkReport:
+    """The verdict of `check_homework`. It is true if no difference was found."""
+
+    method: str
+    trials: int
+    """How many sequences of episodes were tried."""
+    episodes: Episodes | None = None
+    """The shortest sequence found on which the two differ."""
+    table: dict[str, Floats] = field(default_factory=dict)
+    """The numbers "before" the last episode, and those "expected" and "yours" after it."""
+    rows: tuple[str, ...] = ()
+    error: Exception | None = None
+    """What the student's code raised on those episodes."""
+    hint: str = ""
+
+    @property
+    def passed(self) -> bool:
+        """Whether the two agreed on every trial."""
+        return self.episodes is None
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def __repr__(self) -> str:
+        if self.episodes is None:
+            return f"Agrees with {self.method} on all {self.trials:,} trials."
+        lines = [f"Differs from {self.method}."]
+        for number, episode in enumerate(self.episodes, 1):
+            states, rewards = episode.observations.tolist(), episode.rewards.tolist()
+            ending = "terminated" if episode.terminated else "truncated"
+            paid = ", ".join(f"{reward:g}" for reward in rewards)
+            lines.append(f"  episode {number}: states {states}, rewards [{paid}], {ending}")
+        lines.append(" " * 14 + "".join(f"{name:>13}" for name in self.table))
+        for place, row in enumerate(self.rows):
+            numbers = [f"{column[place] + 0.0:>13.7g}" for column in self.table.values()]
+            differs = "yours" in self.table and numbers[-1] != numbers[-2]
+            lines.append(f"  {row:12}{''.join(numbers)}{'  <-' * differs}")
+        if self.error is not None:
+            lines.append(f"Yours failed with {type(self.error).__name__}: {self.error}")
+        return "\n".join([*lines, self.hint]).rstrip()
+
+
+def check_homework(
+    yours: Any,
+    method: LinearAgent,
+    *,
+    chain: Chain | None = None,
+    truncated: bool | None = None,
+    tolerance: float = 1e-5,
+) -> HomeworkReport:
+    """Find the shortest episodes on which your code differs from `method`, an untrained agent.
+
+    Args:
+        yours: a function `update(weights, states, rewards)` that learns from one episode, and
+            returns the new weights or changes them in place. It is also given those of `alpha`,
+            `lam`, `n`, `gamma`, `features` and `terminated` that it names. Or an untrained agent
+            with `learn` and `predict`, or a function of no arguments that makes one.
+        chain: whose paths to try. By default, every order of three states, then an end.
+        truncated: whether to try episodes that are cut off. By default, only for a function that
+            takes `terminated`.
+        tolerance: the difference allowed, relative to the largest expected number.
+
+    >>> def td_0(values, states, rewards, alpha):
+    ...     for state, reward, after in zip(states, rewards, states[1:]):
+    ...         values[state] += alpha * (reward + values[after] - values[state])
+    >>> check_homework(td_0, TD(Lambda(0), 0.5, update="online")).passed
+    True
+    """
+    if not isinstance(method, LinearAgent):
+        raise TypeError(f"method must be an agent, such as TD(Lambda(0.8), 0.1), not {method!r}")
+    if method.n_episodes:
+        raise ValueError("method has already learned; pass an untrained agent")
+    if isinstance(method, TD) and method.schedule is None:
+        raise ValueError("method needs the step size of the exercise, as in TD(Lambda(0.8), 0.1)")
+    if not callable(yours) and not hasattr(yours, "learn"):
+        raise TypeError(f"yours must be an update function or an agent, not {yours!r}")
+    tolerance = checks.number("tolerance", tolerance, 0)
+    chain = _every_order(method) if chain is None else chain
+    is_agent = hasattr(yours, "learn") or not inspect.signature(yours).parameters
+    if truncated is None:
+        truncated = not is_agent and "terminated" in inspect.signature(yours).parameters
+    by_weight = not is_agent and method.features is not None
+    numbers = np.flatnonzero(~chain.absorbing)
+    if by_weight:
+        numbers = np.arange(len(_first_weights(method, chain)))
+    student = _agent(yours, numbers) if is_agent else _function(yours, method, chain, numbers)
+    reach = int(method.weighting.filter().delays[-1]) if isinstance(method, TD) else 0
+
+    def search(reference: LinearAgent) -> HomeworkReport:
+        trials = _trials(chain, (True, False) if truncated else (True,), max(60, 2 * reach))
+        teacher = _agent(reference, None if by_weight else numbers)
+        return _first_difference(student, teacher, trials, tolerance, repr(reference))
+
+    report = search(method)
+    if report.episodes is None:
+        return report
+    hint = ""
+    if report.error is None and _remembers(student, report):
+        hint = "Yours gives another result each time: does something outlive the episode?"
+    elif report.error is None:
+        matches = (repr(other) for other in _neighbours(method) if search(other))
+        hint = next((f"Yours agrees with {name} instead." for name in matches), "")
+    rows = tuple(f"{'weight' if by_weight else 'state'} {number}" for number in numbers)
+    shown = np.arange(len(rows))
+    if len(rows) > 12:
+        last = [*report.table.values()][-1]
+        shown = np.sort(np.argsort(-np.abs(last - report.table["expected"]), kind="stable")[:12])
+    table = {name: column[shown] for name, column in report.table.items()}
+    return replace(report, table=table, rows=tuple(rows[i] for i in shown), hint=hint)
+
+
+def _first_difference(
+    student: _Learner, teacher: _Learner, trials: Iterator[Episodes], tolerance: float, name: str
+) -> HomeworkReport:
+    count = 0
+    for episodes in trials:
+        try:
+            expected = teacher(episodes)
+        except DivergenceError:  # a large step on a long episode: there is nothing to compare
+            continue
+        count += 1
+        table, error = {"expected": expected}, None
+        try:
+            table["yours"] = student(episodes)
+        except Exception as raised:
+            error = raised
+        else:
+            allowed = tolerance * np.abs(np.nan_to_num(expected)).max() + 1e-12
+            if np.allclose(table["yours"], expected, rtol=0, atol=allowed, equal_nan=True):
+                continue
+        table = {"before": teacher(episodes[:-1]), **table}
+        return HomeworkReport(name, count, episodes, table, error=error)
+    if not count:
+        raise ValueError(
+            f"nothing to compare: no episode of the chain ends within {MAX_STEPS} steps, or "
+            "method diverges on all that do"
+        )
+    return HomeworkReport(name, count)
+
+
+def _remembers(student: _Learner, report: HomeworkReport) -> bool:
+    """Whether the same episodes give another result, as with a global trace."""
+    assert report.episodes is not None
+    try:
+        return not np.array_equal(student(report.episodes), report.table["yours"], equal_nan=True)
+    except Exception:
+        return True
+
+
+def _agent(agent: Any, states: Ints | None) -> _Learner:
+    """The predictions for `states`, or without them the weights."""
+    is_instance = hasattr(agent, "learn") and not isinstance(agent, type)
+
+    def learn(episodes: Episodes) -> Floats:
+        fresh = deepcopy(agent) if is_instance else agent()
+        fresh.learn(episodes)
+        if states is None:
+            return np.asarray(fresh.weights)
+        return _one_each("the predictions", fresh.predict(states), len(states))
+
+    return learn
+
+
+def _function(update: Any, method: LinearAgent, chain: Chain, compared: Ints) -> _Learner:
+    weighting, first = getattr(method, "weighting", None), _first_weights(method, chain)
+    settings = {"gamma": method.gamma, "features": method.features, "terminated": True}
+    settings |= {
+        name: getattr(weighting, name) for name in ("lam", "mu", "n") if hasattr(weighting, name)
+    }
+    if isinstance(method, TD):
+        settings["alpha"] = getattr(method.schedule, "alpha", None)
+    signature = inspect.signature(update)
+    named = [name for name in list(signature.parameters)[3:] if name in settings]
+    try:
+        signature.bind(first, [], [], **dict.fromkeys(named))
+    except TypeError as error:
+        raise TypeError(
+            f"the function must take (weights, states, rewards), and then any of "
+            f"{', '.join(settings)}: {error}"
+        ) from None
+
+    def learn(episodes: Episodes) -> Floats:
+        weights = first.copy()
+        for episode in episodes:
+            given = settings | {"terminated": episode.terminated}
+            path = episode.observations.tolist(), episode.rewards.tolist()
+            result = update(weights, *path, **{name: given[name] for name in named})
+            weights = _one_each(
+                "the new weights", weights if result is None else result, len(first)
+            )
+        return weights[compared]
+
+    return learn
+
+
+def _one_each(name: str, numbers: Any, n: int) -> Floats:
+    array = checks.floats(name, numbers).copy()
+    if array.shape != (n,):
+        raise ValueError(f"{name} must have shape ({n},), not {array.shape}")
+    return array
+
+
+def _first_weights(method: LinearAgent, chain: Chain) -> Floats:
+    """In a table, the states that absorb are worth 0."""
+    if callable(method.features):
+        raise ValueError("to check an update function, give method its features as a matrix")
+    n = chain.n_states if method.features is None else method.features.shape[1]
+    weights = np.full(n, method.initial) if np.ndim(method.initial) == 0 else method.initial
+    weights = _one_each("initial", weights, n)
+    return np.where(chain.absorbing, 0.0, weights) if method.features is None else weights
+
+
+def _neighbours(method: LinearAgent) -> Iterator[TD]:
+    """The methods that one common slip turns `method` into."""
+    if not isinstance(method, TD):
+        return
+    shared = {"gamma": method.gamma, "features": method.features, "initial": method.initial}
+    own = {"weighting": method.weighting, "step_size": method.step_size, "update": method.update}
+    weightings: list[Any] = [Lambda(0), Lambda(1)]
+    if isinstance(method.weighting, NStep):
+        weightings += [NStep(max(1, method.weighting.n - 1)), NStep(method.weighting.n + 1)]
+    slips: list[dict[str, Any]] = [{"update": timing} for timing in TIMINGS]
+    for slip in [*slips, {"gamma": 1.0}, *({"weighting": other} for other in weightings)]:
+        yield TD(**(shared | own | slip))
+    if isinstance(method.weighting, Lambda) and isinstance(method.step_size, int | float):
+        yield TrueOnlineTD(method.weighting.lam, method.step_size, **shared)
+
+
+def _every_order(method: LinearAgent) -> Chain:
+    """Three states that lead to each other and to the end, each move with its own reward."""
+    sizes = [np.shape(given)[0] for given in (method.features, method.initial) if np.ndim(given)]
+    n = checks.count("the number of states in features or initial", sizes[0] if sizes else 4, 2)
+    usable = np.arange(n - 1)
+    if np.ndim(method.features):
+        usable = usable[np.ravel(abs(method.features).sum(axis=1))[:-1] > 0]
+    inner = usable[np.unique(np.linspace(0, len(usable) - 1, 3).astype(int))]
+    source, target = np.array(list(product(inner, [n - 1, *inner]))).T
+    ends = ~np.isin(np.arange(n), inner)
+    rewards = np.arange(len(source)) + 1.0
+    return Chain.from_edges(source, target, 1 / (len(inner) + 1), rewards, absorbing=ends)
+
+
+def _trials(chain: Chain, endings: tuple[bool, ...], spare: int) -> Iterator[Episodes]:
+    """Sequences of episodes by their total steps: all of a shape if they are few, or a sample."""
+    paths, space = _Paths(chain), spaces.Discrete(chain.n_states)
+    possible = ((n, ending) for n in range(1, MAX_STEPS + 1) for ending in endings)
+    kinds = list(
+        islice((kind for kind in possible if len(paths.starts(*kind))), spare * len(endings))
+    )
+    shapes = {
+        *((kind,) for kind in kinds),
+        *product(kinds[:4], repeat=2),  # the first episode leaves values to bootstrap from
+        *((kind, kind) for kind in kinds),
+        *(tuple(kinds[:3] * 3)[:n] for n in range(3, 10) if kinds),
+    }
+    for shape in sorted(
+        shapes, key=lambda s: (sum(n for n, _ in s), len(s), [(not e, n) for n, e in s])
+    ):
+        listed = [paths.few(*kind) for kind in shape]
+        sequences = list(islice(product(*listed), _EVERY_ONE_UP_TO + 1))
+        if not 0 < len(sequences) <= _EVERY_ONE_UP_TO:
+            draws = _DRAWS * (8 if sum(n for n, _ in shape) <= 8 else 1)
+            sequences = [tuple(paths.drawn(*kind) for kind in shape) for _ in range(draws)]
+        for sequence in sequences:
+            yield Episodes(sequence, space=space)
+
+
+class _Paths:
+    """The episodes of a chain that have a given length, and terminate or are cut off."""
+
+    def __init__(self, chain: Chain) -> None:
+        self._chain, self._rng = chain, np.random.default_rng(0)
+        moves = chain.moves()
+        # Row k of each: the states from which exactly k more steps can give that ending.
+        self._ready: dict[bool, list[Bools]] = {True: [chain.absorbing], False: [~chain.absorbing]}
+        for rows in self._ready.values():
+            for _ in range(MAX_STEPS):
+                rows.append(moves @ rows[-1] > 0)
+        self.few = cache(self._few)
+        self._next = cache(self._next_moves)
+
+    def starts(self, length: int, terminated: bool) -> Ints:
+        """The states in which such an episode can begin."""
+        return np.flatnonzero((self._chain.start > 0) & self._ready[terminated][length])
+
+    def drawn(self, length: int, terminated: bool) -> Episode:
+        """One of them at random, whatever its probability."""
+        state, taken = int(self._rng.choice(self.starts(length, terminated))), []
+        for left, draw in zip(range(length, 0, -1), self._rng.random(length), strict=True):
+            moves = self._next(state, left, terminated)
+            taken.append(moves[int(draw * len(moves))])
+            state = int(self._chain.edges.target[taken[-1]])
+        return self._episode(taken, terminated)
+
+    def _few(self, length: int, terminated: bool) -> list[Episode]:
+        """All of them, or none if they are too many."""
+        starts, targets = self.starts(length, terminated), self._chain.edges.target
+        paths = [
+            [move]
+            for s in starts[: _EVERY_ONE_UP_TO + 1]
+            for move in self._next(s, length, terminated)
+        ]
+        for left in range(length - 1, 0, -1):
+            if len(paths) > _EVERY_ONE_UP_TO:
+                break
+            paths = [
+                [*p, move] for p in paths for move in self._next(targets[p[-1]], left, terminated)
+            ]
+        return [self._episode(p, terminated) for p in paths if len(paths) <= _EVERY_ONE_UP_TO]
+
+    def _next_moves(self, state: int, left: int, terminated: bool) -> list[int]:
+        moves = np.arange(*self._chain.row_starts[state : state + 2])
+        return list(moves[self._ready[terminated][left - 1][self._chain.edges.target[moves]]])
+
+    def _episode(self, moves: list[int], terminated: bool) -> Episode:
+        edges = self._chain.edges
+        return Episode(
+            [edges.source[moves[0]], *edges.target[moves]], edges.reward[moves], terminated
+        )

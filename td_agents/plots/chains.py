@@ -1,0 +1,133 @@
+"""Drawings of a small chain: as circles and arrows, or as the cells of a grid."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.patches import Circle, FancyArrowPatch, Rectangle
+from numpy.typing import NDArray
+
+from td_agents.plots import style
+from td_agents.plots.values import by_state
+from td_envs import Chain, checks
+from td_envs.checks import Floats
+
+MAX_STATES, MAX_ARROWS = 40, 400
+_RADIUS, _BEND = 0.24, 0.3
+_CENTRED: dict[str, Any] = {"ha": "center", "va": "center"}
+
+
+def draw_chain(chain: Chain, ax: Axes | None = None, *, values: Any = None) -> Axes:
+    """A chain of up to 40 states. Squares absorb, and orange states can start an episode.
+
+    An arrow shows its probability, and in brackets its mean reward unless that is 0. `values`,
+    an agent or one number per state, are written beside the states.
+    """
+    moves, n = chain.moves().tocoo(), chain.n_states
+    if n > MAX_STATES or moves.nnz > MAX_ARROWS:
+        raise ValueError(
+            f"draw_chain takes up to {MAX_STATES} states and {MAX_ARROWS} moves, not {n:,} and "
+            f"{moves.nnz:,}; use draw_grid"
+        )
+    linked = moves.toarray() > 0
+    shown = None if values is None else by_state(chain, values)
+    in_line = n <= 12 and np.abs(moves.row - moves.col).max(initial=0) <= 1
+    points, outward = (np.arange(n) + 0j, np.full(n, 1j)) if in_line else _ring(chain)
+    size = float(np.clip((80 if in_line else 110) / n, 5.5, 10))
+    ax = style.axes(ax)
+    for state, point in enumerate(points):
+        colour = style.ORANGE if chain.start[state] else "0.8" if chain.absorbing[state] else "w"
+        look: Any = {"facecolor": colour, "edgecolor": "black", "zorder": 2}
+        corner = _xy(point - _RADIUS * (0.85 + 0.85j))
+        square = Rectangle(corner, 1.7 * _RADIUS, 1.7 * _RADIUS, **look)
+        ax.add_patch(square if chain.absorbing[state] else Circle(_xy(point), _RADIUS, **look))
+        name = chain.labels[state] if chain.labels else state
+        ax.text(*_xy(point), style.plain(name), fontsize=size, **_CENTRED)
+        if shown is not None and not chain.absorbing[state]:
+            place = point + outward[state] * (
+                -0.75 if in_line else 0.6 + 0.45 * linked[state, state]
+            )
+            ax.text(*_xy(place), f"{shown[state]:.3g}", fontsize=size, color=style.BLUE, **_CENTRED)
+    edges, paid = chain.edges, np.zeros((n, n))
+    np.add.at(paid, (edges.source, edges.target), edges.probability * edges.reward)
+    for source, target, chance in zip(moves.row, moves.col, moves.data, strict=True):
+        bend = _BEND / abs(points[source] - points[target] or 1) if linked[target, source] else 0
+        middle = _arrow(ax, points[source], points[target], outward[source], bend, size)
+        reward = paid[source, target] / chance
+        if moves.nnz <= 60:
+            text = f"{chance:.2g}" + f" ({reward:+.3g})" * bool(reward)
+            box = {"facecolor": "white", "linewidth": 0, "pad": 0.3, "alpha": 0.8}
+            ax.text(*_xy(middle), text, fontsize=0.8 * size, bbox=box, **_CENTRED)
+    margin = 0.5 + 1j if in_line else (0.8 + 0.5 * linked.diagonal().any()) * (1 + 1j)
+    ax.update_datalim([_xy(point + side * margin) for point in points for side in (-1, 1)])
+    ax.autoscale_view()
+    ax.set_aspect("equal")
+    ax.set_axis_off()
+    return ax
+
+
+def _ring(chain: Chain) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Places as complex numbers, and each one's outward side, where loops and values go."""
+    entered = np.bincount(chain.moves().indices, minlength=chain.n_states) * chain.absorbing
+    on_ring = np.ones(chain.n_states, dtype=np.bool_)
+    on_ring[entered.argmax()] = entered.max() <= 2  # a much used exit goes in the middle
+    outward = 1j * np.exp(-2j * np.pi * (on_ring.cumsum() - 1) / on_ring.sum())
+    return outward * on_ring * max(1.6, on_ring.sum() / 4.5), outward
+
+
+def _xy(point: complex) -> tuple[float, float]:
+    return point.real, point.imag
+
+
+def _arrow(
+    ax: Axes, begin: complex, end: complex, outward: complex, bend: float, size: float
+) -> complex:
+    """Draw a move that may bend to its left, and return a place for its text."""
+    if begin == end:
+        begin, end = (begin + _RADIUS * outward * np.exp(turn) for turn in (0.5j, -0.5j))
+        bend, middle = 2.5, (begin + end) / 2 + 0.42 * outward
+    else:
+        heading = (end - begin) / abs(end - begin)
+        turn = np.exp(2j * bend)
+        begin, end = begin + _RADIUS * heading * turn, end - _RADIUS * heading / turn
+        middle = (begin + end) / 2 + 1j * (bend / 2 * (end - begin) + 0.4 * bend * heading)
+    ax.add_patch(
+        FancyArrowPatch(
+            _xy(begin),
+            _xy(end),
+            arrowstyle="-|>",
+            connectionstyle=f"arc3,rad={-bend}",
+            mutation_scale=size,
+            shrinkA=0,
+            shrinkB=0,
+            color="0.35",
+        )
+    )
+    return middle
+
+
+def draw_grid(
+    chain: Chain, width: int, ax: Axes | None = None, *, values: Any = None, gamma: float = 1.0
+) -> Axes:
+    """The states row by row, coloured by their true values or by `values`. Grey cells absorb.
+
+    `values` is an agent or one number per state. A last row that holds only the absorbing state
+    which `Chain.from_env` adds is left out.
+    """
+    width, n = checks.count("width", width, 1, chain.n_states), chain.n_states
+    shown: Floats = chain.values(gamma) if values is None else by_state(chain, values)
+    if n % width == 1 and chain.absorbing[-1]:
+        n -= 1
+    cells = np.full(-(-n // width) * width, np.nan)
+    cells[:n] = np.where(chain.absorbing, np.nan, shown)[:n]
+    grid, ax = np.ma.masked_invalid(cells.reshape(-1, width)), style.axes(ax)
+    image = ax.imshow(grid, colormaps["viridis"].with_extremes(bad="0.8"), interpolation="nearest")
+    ax.figure.colorbar(image, ax=ax, label="value")
+    if max(grid.shape) <= 12:
+        look = {"fontsize": min(10, 70 / max(grid.shape)), **_CENTRED}
+        for state in np.flatnonzero(~chain.absorbing[:n]):
+            colour = "white" if image.norm(cells[state]) < 0.6 else "black"
+            ax.text(state % width, state // width, f"{cells[state]:.3g}", color=colour, **look)
+    ax.set(xticks=[], yticks=[])
+    return ax

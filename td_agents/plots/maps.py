@@ -1,0 +1,57 @@
+"""Errors over two settings at once."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.colors import LogNorm, Normalize
+
+from td_agents.plots import style
+from td_agents.plots.curves import METRICS, sweep_errors
+
+
+def heat_map(
+    errors: Any, ax: Axes | None = None, *, metric: str = "mean_rms", top: float | None = None
+) -> Axes:
+    """The errors of a `sweep`, or of a DataFrame with one setting down and another across.
+
+    A star marks the least. Cells that diverged are grey, and those above `top` share its colour.
+    """
+    if not isinstance(errors, pd.DataFrame):
+        table, n_steps = sweep_errors(errors, metric), len(errors.step_sizes)
+        errors = pd.DataFrame(
+            table[metric].mask(table["diverged"]).to_numpy().reshape(-1, n_steps),
+            pd.Index(table["weighting"][::n_steps]),
+            pd.Index(table["step_size"][:n_steps], name="step size"),
+        )
+    cells = np.ma.masked_invalid(errors.to_numpy(float))
+    finite = cells.compressed() if cells.count() else np.ones(1)
+    if top is None:
+        top = min(finite.max(), 2 * float(np.quantile(finite, 0.25, method="higher")) or np.inf)
+    scale = LogNorm if 0 < finite.min() < top / 10 else Normalize
+    ax = style.axes(ax)
+    colours = colormaps["viridis"].with_extremes(bad="0.8")
+    image = ax.imshow(
+        cells.clip(max=top),
+        colours,
+        scale(min(finite.min(), top), top),
+        aspect="auto",
+        origin="lower",
+        interpolation="nearest",
+    )
+    ax.figure.colorbar(
+        image,
+        ax=ax,
+        label=style.plain(METRICS.get(metric, metric))
+        + " (grey: diverged)" * bool(cells.mask.any()),
+        extend="max" if finite.max() > top else "neither",
+    )
+    if cells.count():
+        row, column = np.unravel_index(cells.argmin(), cells.shape)
+        ax.plot(column, row, "w*", markersize=11)
+    for axis, index, most in (ax.xaxis, errors.columns, 8), (ax.yaxis, errors.index, 16):
+        style.name_ticks(axis, [f"{x:.3g}" if isinstance(x, float) else x for x in index], most)
+        axis.set_label_text(style.plain(index.name or ""))
+    return ax
