@@ -87,13 +87,13 @@ def lambda_returns(rollout: Rollout, gamma: float, lam: float, faults: Collectio
 
 
 def fewest_faults(
-    candidates: Iterable[str], miss: Callable[[tuple[str, ...]], float], tolerance: float
+    candidates: Iterable[str], miss: Callable[[tuple[str, ...]], float]
 ) -> tuple[str, ...]:
-    """The smallest set of faults whose `miss` is within the tolerance; empty if there is none."""
+    """The smallest set of faults whose `miss` is at most 1; empty if there is none."""
     names = list(candidates)
-    for size in range(MOST_AT_ONCE + 1):
+    for size in range(1, MOST_AT_ONCE + 1):
         misses = {faults: miss(faults) for faults in combinations(names, size)}
-        if close := [faults for faults in misses if misses[faults] <= tolerance]:
+        if close := [faults for faults in misses if misses[faults] <= 1]:
             # Rounding must not choose between equal explanations: the commoner one is listed first.
-            return min(close, key=lambda faults: round(misses[faults] / tolerance, 6))
+            return min(close, key=lambda faults: round(misses[faults], 1))
     return ()

@@ -20,6 +20,8 @@ _ROUNDING = 1e-4
 """Wide enough for float32."""
 _LENGTH = 8
 _LAPS = 40
+_SLACK = 0.25
+"""A fault that throws values far also slows them, so this share of its effect may be missed."""
 _Prediction = Callable[[int, Collection[str]], Floats]
 """What a case gives under some faults."""
 _CASES: dict[str, tuple[str, float, list[int], list[int]]] = {
@@ -124,7 +126,7 @@ def check_returns(function: Callable[..., Any], *, n_envs: int | None = None) ->
 
     topics = {name: case[0] for name, case in _CASES.items()}
     # Code with a known fault may treat its last step in any way, so that case explains nothing.
-    faults = _explain(got[:-1], predicted, ("autoreset_step",), _ROUNDING)
+    faults = _explain(got[:-1], predicted, ("autoreset_step",), _ROUNDING, 0.0)
     return ProbeReport(_results(topics, got, predicted), _ROUNDING, faults)
 
 
@@ -150,34 +152,20 @@ def check_learner(
 
     topics = {name: probe.topic for name, probe in PROBES.items()}
 
-    def updated(case: int, faults: Collection[str]) -> Floats:
-        update = _mean_errors(probes[case], GAMMA, lam, faults)
-        return np.asarray(got[case] + update[:, :-1] @ got[case] + update[:, -1])
-
-    impossible = "advantages", "no_final_bootstrap"
-    faults = _explain(got, predicted, impossible, tolerance)
-    # Under some faults values settle slowly or nowhere. Then ask which would leave them at rest.
-    if not faults and any(
-        np.abs(v - predicted(i, ())).max() > tolerance for i, v in enumerate(got)
-    ):
-        faults = _explain(got, updated, impossible, tolerance)
+    faults = _explain(got, predicted, ("advantages", "no_final_bootstrap"), tolerance, _SLACK)
     hint = " The learner may only need more steps, or smaller ones."
     return ProbeReport(_results(topics, got, predicted), tolerance, faults, hint)
 
 
 def settled_values(probe: Probe, gamma: float, lam: float, faults: Collection[str] = ()) -> Floats:
-    """The value of each observation at which TD(λ) with these faults stops changing on average."""
-    update = _mean_errors(probe, gamma, lam, faults)
-    return np.asarray(np.linalg.lstsq(update[:, :-1], -update[:, -1])[0])
-
-
-def _mean_errors(probe: Probe, gamma: float, lam: float, faults: Collection[str]) -> Floats:
-    """Each observation's mean error of the return, as a matrix that multiplies (values, 1)."""
+    """The values at which TD(λ) with these faults stops changing on average; NaN if none."""
     rollout = _play(probe, "autoreset_step" in faults)
     errors = lambda_returns(rollout, gamma, lam, faults) - rollout.values
     lap = len(errors) // _LAPS  # the second lap feels neither end of the rollout
-    visits = rollout.values[lap : 2 * lap, :-1]
-    return np.asarray((visits / visits.sum(axis=0)).T @ errors[lap : 2 * lap])
+    update = rollout.values[lap : 2 * lap, :-1].T @ errors[lap : 2 * lap]
+    if np.linalg.eigvals(update[:, :-1]).real.max() > -1e-6:
+        return np.full(len(update), np.nan)
+    return np.asarray(np.linalg.solve(update[:, :-1], -update[:, -1]))
 
 
 @cache
@@ -219,14 +207,30 @@ def _results(
 
 
 def _explain(
-    got: list[Floats], predicted: _Prediction, impossible: Collection[str], tolerance: float
+    got: list[Floats],
+    predicted: _Prediction,
+    impossible: Collection[str],
+    tolerance: float,
+    slack: float,
 ) -> tuple[str, ...]:
-    def miss(faults: Collection[str]) -> float:
-        worst = 0.0
-        for case, answer in enumerate(got):
-            worst = float(np.abs(answer - predicted(case, faults)).max(initial=worst))
-            if not worst <= tolerance:
-                break
-        return worst
+    right = [predicted(case, ()) for case in range(len(got))]
+    error = float(np.abs(np.concatenate(got) - np.concatenate(right)).max())
+    if not tolerance < error < np.inf:
+        return ()
+    # Faults must explain most of the error, or a slightly unsettled learner would be given some.
+    floor = min(tolerance, error / 3)
 
-    return fewest_faults([fault for fault in FAULTS if fault not in impossible], miss, tolerance)
+    def miss(faults: Collection[str]) -> float:
+        worst, unsettled = 0.0, 0
+        for case, answer in enumerate(got):
+            wrong = predicted(case, faults)
+            if np.isnan(wrong).any():
+                unsettled += 1
+                continue
+            allowed = max(floor, slack * np.abs(wrong - right[case]).max())
+            if (worst := max(worst, np.abs(answer - wrong).max() / allowed)) > 1:
+                break
+        # Three faults can imitate much, so they must fit more closely.
+        return worst * (3 if len(faults) > 2 else 1) if unsettled <= 1 else np.inf
+
+    return fewest_faults([fault for fault in FAULTS if fault not in impossible], miss)

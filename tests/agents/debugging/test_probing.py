@@ -61,7 +61,7 @@ def gae_with(*bugs):
     return returns
 
 
-def learner_with(*bugs):
+def learner_with(*bugs, rounds=40):
     def train(env_id, gamma, lam):
         envs, steps = gym.make_vec(env_id, 1), []
         seen, resetting = envs.reset(seed=0)[0], False
@@ -72,7 +72,7 @@ def learner_with(*bugs):
             seen, resetting = following, terminated | truncated
         x, rewards, later, terminated, truncated = map(np.concatenate, zip(*steps, strict=True))
         w = np.zeros(x.shape[1])
-        for _ in range(40):
+        for _ in range(rounds):
             targets = gae_with(*bugs)(rewards, x @ w, later @ w, terminated, truncated, gamma, lam)
             w += 0.7 * x.T @ (targets - x @ w) / x.sum(axis=0)
         return lambda observations: observations @ w
@@ -99,6 +99,11 @@ def test_each_broken_learner_is_named(fault):
 def test_a_discount_left_at_its_default():
     report = check_learner(lambda env_id, gamma, lam: learner_with()(env_id, 0.99, lam))
     assert report.faults == ("no_discount",)
+
+
+@pytest.mark.parametrize("rounds", [1, 2, 4, 8])
+def test_an_unsettled_learner_is_not_accused(rounds):
+    assert check_learner(learner_with(rounds=rounds)).faults == ()
 
 
 def test_faults_that_come_together():
@@ -143,7 +148,7 @@ def test_sb3_passes(algorithm):
             learning_rate=lambda left: 0.8 * left, **options,
         )  # fmt: skip
         model.set_logger(Logger(None, []))
-        return model.learn(960)
+        return model.learn(1440)
 
     report = check_learner(train, lam=0 if algorithm is DQN else 0.6)
     assert report.passed, report
