@@ -1,8 +1,7 @@
 """Gather episodes from any single or vector Gymnasium environment."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 import gymnasium as gym
 import numpy as np
@@ -11,24 +10,18 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 
 from td_envs import checks
-from td_envs.checks import Seed
+from td_envs.checks import Ints, Seed
 from td_envs.episodes import Episodes, discrete_ranges
 from td_envs.model.chain import Chain
 from td_envs.policies import actor
 
 MAX_EPISODE_STEPS = 10_000_000
 """Without `max_steps`, an episode this long is taken for one that never ends."""
+MAX_VECTOR_EPISODE_STEPS, MAX_UNFINISHED_STEPS = 1_000_000, 30_000_000
+"""The same in a vector environment: for one episode, and for all running ones together."""
 
-
-@dataclass
-class _Log:
-    """The episodes of one environment, the unfinished one last."""
-
-    observations: list[Any] = field(default_factory=list)
-    actions: list[Any] = field(default_factory=list)
-    rewards: list[Any] = field(default_factory=list)
-    lengths: list[int] = field(default_factory=list)
-    terminated: list[bool] = field(default_factory=list)
+_Arrays = tuple[Any, Any, Any, Any, Any]
+"""Observations, rewards, lengths, terminated flags and actions."""
 
 
 def collect(
@@ -45,11 +38,13 @@ def collect(
     finish would favour short ones. Observations that are neither arrays nor tuples of discrete
     values are flattened.
     """
-    env = gym.make(env) if isinstance(env, str) else env
+    if isinstance(env, str):
+        with gym.make(env) as made:
+            return collect(made, n_episodes, policy=policy, seed=seed, max_steps=max_steps)
     if not isinstance(env, gym.Env | VectorEnv):
         raise TypeError(f"expected a Gymnasium environment or id, not {type(env).__name__}")
     n_episodes = checks.count("n_episodes", n_episodes, 0)
-    limit = MAX_EPISODE_STEPS if max_steps is None else checks.count("max_steps", max_steps)
+    limit = None if max_steps is None else checks.count("max_steps", max_steps)
     rng = np.random.default_rng(seed)
     env_seed = int(rng.integers(2**31))  # another stream than the policy's
     if isinstance(env, VectorEnv):
@@ -57,34 +52,20 @@ def collect(
     else:
         space, action_space = env.observation_space, env.action_space
     act, keep, stored_space = actor(policy, space, action_space, rng), *_storage(space)
-
-    def cut_off() -> bool:
-        if max_steps is None:
-            raise ValueError(
-                f"an episode has run for {limit:,} steps and may never end; pass max_steps"
-            )
-        return True
-
-    if isinstance(env, VectorEnv):
-        if max_steps is not None:
-            raise ValueError("give a vector environment its limit with max_episode_steps instead")
-        logs = _run_vector(env, n_episodes, act, keep, env_seed, limit, cut_off)
+    if n_episodes == 0:
+        arrays: _Arrays = [], [], [], [], []
+    elif not isinstance(env, VectorEnv):
+        arrays = _run_single(env, n_episodes, act, keep, env_seed, limit)
+    elif limit is None:
+        act_all = _batched(act, env, rng if policy is None else None)
+        arrays = _run_vector(env, n_episodes, act_all, keep, env_seed)
     else:
-        logs = [_run_single(env, n_episodes, act, keep, env_seed, limit, cut_off)]
-
-    def joined(name: str) -> list[Any]:
-        return [entry for log in logs for entry in getattr(log, name)]
-
+        raise ValueError("give a vector environment its limit with max_episode_steps instead")
     chain, labels = getattr(env.unwrapped, "chain", None), None
     if isinstance(chain, Chain) and space == spaces.Discrete(chain.n_states):
         labels = chain.labels
-    nested = isinstance(action_space, spaces.Tuple | spaces.Dict)
-    return Episodes.from_arrays(
-        *map(joined, ("observations", "rewards", "lengths", "terminated")),
-        actions=None if nested else joined("actions"),
-        space=stored_space,
-        labels=labels,
-    )
+    actions = None if action_space.shape is None else arrays[4]
+    return Episodes.from_arrays(*arrays[:4], actions=actions, space=stored_space, labels=labels)
 
 
 def _storage(space: spaces.Space[Any]) -> tuple[Callable[[Any], Any], spaces.Space[Any]]:
@@ -104,66 +85,112 @@ def _run_single(
     act: Callable[[Any], Any],
     keep: Callable[[Any], Any],
     seed: int,
-    limit: int,
-    cut_off: Callable[[], bool],
-) -> _Log:
-    log = _Log()
+    limit: int | None,
+) -> _Arrays:
+    observations, rewards, lengths, ends, actions = arrays = cast(_Arrays, ([], [], [], [], []))
+    step, steps = env.step, range(1, (limit or MAX_EPISODE_STEPS) + 1)
+    reusable = bool(env.action_space.shape)  # a policy may overwrite its array
     for episode in range(n_episodes):
         observation, _ = env.reset(seed=None if episode else seed)
-        log.observations.append(keep(observation))
-        length, terminated, truncated = 0, False, False
-        while not (terminated or truncated or (length == limit and cut_off())):
-            log.actions.append(action := act(observation))
-            observation, reward, terminated, truncated, _ = env.step(action)
-            log.observations.append(keep(observation))
-            log.rewards.append(reward)
-            length += 1
-        log.lengths.append(length)
-        log.terminated.append(terminated)
-    return log
+        observations.append(keep(observation))
+        for length in steps:  # noqa: B007 - read after the loop
+            action = act(observation)
+            actions.append(np.array(action) if reusable else action)
+            observation, reward, terminated, truncated, _ = step(action)
+            observations.append(keep(observation))
+            rewards.append(reward)
+            if terminated or truncated:
+                break
+        else:
+            if limit is None:
+                raise ValueError(
+                    f"an episode has run for {length:,} steps and may never end; pass max_steps"
+                )
+        lengths.append(length)
+        ends.append(terminated)
+    return arrays
+
+
+def _batched(
+    act: Callable[[Any], Any], env: VectorEnv[Any, Any, Any], uniform: np.random.Generator | None
+) -> Callable[[Any, Ints], Any]:
+    """A function from a batch of observations, and the copies that matter, to the actions."""
+    n, space = env.num_envs, env.single_action_space
+    if uniform is not None and isinstance(space, spaces.Discrete):
+        first, stop = int(space.start), int(space.start + space.n)
+        return lambda observations, copies: uniform.integers(first, stop, n)
+    actions: list[Any] = []
+
+    def act_all(observations: Any, copies: Ints) -> Any:
+        seen = list(iterate(env.observation_space, observations))
+        if not actions:
+            actions.extend(map(act, seen))
+        else:  # the other copies repeat their last action
+            for i in copies.tolist():
+                actions[i] = act(seen[i])
+        return concatenate(space, actions, cast(Any, create_empty_array(space, n)))
+
+    return act_all
 
 
 def _run_vector(
     env: VectorEnv[Any, Any, Any],
     n_episodes: int,
-    act: Callable[[Any], Any],
+    act: Callable[[Any, Ints], Any],
     keep: Callable[[Any], Any],
     seed: int,
-    limit: int,
-    cut_off: Callable[[], bool],
-) -> list[_Log]:
-    n, space = env.num_envs, env.single_action_space
-    mode = env.metadata["autoreset_mode"]
-    logs, shares = [_Log() for _ in range(n)], [len(range(i, n_episodes, n)) for i in range(n)]
-    running, times, restarting = [i for i in range(n) if shares[i]], [0] * n, [False] * n
-    seen = list(iterate(env.observation_space, env.reset(seed=seed)[0]))
-    actions = [act(observation) for observation in seen]
-    while running:
-        for i in running:
-            if not restarting[i]:
-                actions[i] = act(seen[i])
-                if times[i] == 0:
-                    logs[i].observations.append(keep(seen[i]))
-        batch = concatenate(space, actions, create_empty_array(space, n))
-        observations, rewards, terminated, truncated, info = env.step(batch)
-        seen, ended = list(iterate(env.observation_space, observations)), terminated | truncated
-        paid, over = rewards.tolist(), ended.tolist()
-        for i in running:
-            if restarting[i]:  # this step only reset the copy; it is no transition
-                restarting[i] = False
-                continue
-            log, replaced = logs[i], over[i] and mode is AutoresetMode.SAME_STEP
-            log.observations.append(keep(info["final_obs"][i] if replaced else seen[i]))
-            log.actions.append(actions[i])
-            log.rewards.append(paid[i])
-            times[i] += 1
-            if over[i] or (times[i] == limit and cut_off()):
-                log.lengths.append(times[i])
-                log.terminated.append(terminated[i])
-                times[i], restarting[i] = 0, mode is AutoresetMode.NEXT_STEP
-        if any(over):
-            running = [i for i in running if len(logs[i].lengths) < shares[i]]
-            if mode is AutoresetMode.DISABLED:
-                observations, _ = env.reset(options={"reset_mask": ended})
-                seen = list(iterate(env.observation_space, observations))
-    return logs
+) -> _Arrays:
+    n = env.num_envs
+    mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+    wanted = (n_episodes - np.arange(n) + n - 1) // n
+    times = np.zeros(n, dtype=np.int64)  # −1 where the next step only resets the copy
+    states, steps, episodes = _Log(), _Log(), _Log()
+
+    def kept(batch: Any, copies: Ints) -> Any:
+        if env.single_observation_space.shape is not None:
+            return np.asarray(batch)[copies]
+        seen = list(iterate(env.observation_space, batch))
+        return np.array([keep(seen[i]) for i in copies])
+
+    observations, _ = env.reset(seed=seed)
+    while wanted.any():
+        running = ((wanted > 0) & (times >= 0)).nonzero()[0]
+        states.add(running, kept(observations, running))
+        actions = act(observations, running)
+        taken = running if env.single_action_space.shape is None else actions[running]
+        observations, rewards, terminated, truncated, info = env.step(actions)
+        steps.add(running, rewards[running], taken)
+        times += wanted > 0
+        if len(ended := running[(over := terminated | truncated)[running]]):
+            if mode is AutoresetMode.SAME_STEP:
+                states.add(ended, np.array([keep(info["final_obs"][i]) for i in ended]))
+            else:
+                states.add(ended, kept(observations, ended))
+            episodes.add(ended, times[ended], terminated[ended])
+            wanted[ended] -= 1
+            times[ended] = -1 if mode is AutoresetMode.NEXT_STEP else 0
+        if mode is AutoresetMode.DISABLED and over.any():
+            observations, _ = env.reset(options={"reset_mask": over})
+        if len(steps) % 256 == 0 and (
+            times.sum() > MAX_UNFINISHED_STEPS or times.max() > MAX_VECTOR_EPISODE_STEPS
+        ):
+            raise ValueError(
+                f"an episode has run for {times.max():,} steps and may never end; give the "
+                "environment max_episode_steps"
+            )
+    (seen,), (paid, done), (lengths, ends) = states.by_copy(), steps.by_copy(), episodes.by_copy()
+    return seen, paid, lengths, ends, done
+
+
+class _Log(list[tuple[Any, ...]]):
+    """Columns that the copies of a vector environment add rows to, in turns."""
+
+    def add(self, copies: Ints, *columns: Any) -> None:
+        if len(copies):
+            self.append((copies, *columns))
+
+    def by_copy(self) -> list[Any]:
+        copies, *columns = map(np.concatenate, zip(*self, strict=True))
+        # NumPy sorts small integers in linear time.
+        order = np.argsort(copies.astype(np.min_scalar_type(copies.max())), kind="stable")
+        return [column[order] for column in columns]

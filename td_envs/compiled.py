@@ -48,10 +48,16 @@ if hasattr(os, "register_at_fork"):
 
 def thread_map(function: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
     """`map` on the shared pool, with the first item on the calling thread."""
-    first, *others = items
-    futures = [thread_pool().submit(function, item) for item in others]
-    results = [function(first)]
-    # Taking back what has not started makes nested calls safe, and spares a wait.
-    for item, future in zip(others, futures, strict=True):
-        results.append(function(item) if future.cancel() else future.result())
-    return results
+    work = list(items)
+    if len(work) < 2 or THREADS == 1:
+        return [function(item) for item in work]
+    futures = [thread_pool().submit(function, item) for item in work[1:]]
+    try:
+        results = [function(work[0])]
+        # Taking back what has not started makes nested calls safe, and spares a wait.
+        for item, future in zip(work[1:], futures, strict=True):
+            results.append(function(item) if future.cancel() else future.result())
+        return results
+    finally:  # after an error or Ctrl-C, leave no work queued
+        for future in futures:
+            future.cancel()

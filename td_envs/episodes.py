@@ -95,25 +95,20 @@ class Episodes(Sequence[Episode]):
         space: spaces.Space[Any] | None = None,
         labels: Iterable[object] | None = None,
     ) -> None:
-        items = list(episodes)
+        items: list[Any] = [episodes] if isinstance(episodes, Episodes) else list(episodes)
         for place, item in enumerate(items):
-            if not isinstance(item, Episode):
+            if not (isinstance(item, Episode) or item is episodes):
                 raise TypeError(f"episode {place} is a {type(item).__name__}, not an Episode")
-        observations, names = _join_observations(items, as_labels(labels))
-        if space is None and names is None and items:
-            shared = items[0].space
-            space = shared if all(e.space is shared or e.space == shared for e in items) else None
-        actions = [e.actions for e in items if e.actions is not None]
-        joined = Episodes.from_arrays(
-            observations,
-            np.concatenate([np.empty(0), *(e.rewards for e in items)]),
-            [len(e) for e in items],
-            [e.terminated for e in items],
-            actions=np.concatenate(actions) if items and len(actions) == len(items) else None,
-            space=space,
-            labels=names,
-        )
-        vars(self).update(vars(joined))
+        vars(self).update(vars(_join(items, space, as_labels(labels))))
+
+    @staticmethod
+    def concatenate(batches: Iterable[Episodes]) -> Episodes:
+        """Join batches end to end, matching labelled states by label. `a + b` joins two."""
+        items = list(batches)
+        for place, item in enumerate(items):
+            if not isinstance(item, Episodes):
+                raise TypeError(f"batch {place} is a {type(item).__name__}, not Episodes")
+        return _join(items, None, None)
 
     @staticmethod
     def from_arrays(
@@ -127,9 +122,10 @@ class Episodes(Sequence[Episode]):
         labels: Iterable[object] | None = None,
     ) -> Episodes:
         """Check and copy flat arrays. `lengths` holds the number of steps of each episode."""
-        steps, ends = np.array(lengths, dtype=np.int64), np.array(terminated, dtype=np.bool_)
-        if steps.ndim != 1 or ends.shape != steps.shape or (steps < 0).any():
-            raise ValueError("each episode needs one length, not negative, and one terminated flag")
+        given, ends = checks.finite("lengths", lengths), np.array(terminated, dtype=np.bool_)
+        steps = given.clip(0, 2**40).astype(np.int64)
+        if steps.ndim != 1 or ends.shape != steps.shape or (steps != given).any():
+            raise ValueError("each episode needs one whole number of steps and one terminated flag")
         offsets = np.concatenate([[0], np.cumsum(steps)])
         paid = checks.finite("rewards", rewards, (int(offsets[-1]),)).copy()
         seen, names = _observation_array(observations), as_labels(labels)
@@ -143,10 +139,12 @@ class Episodes(Sequence[Episode]):
             raise ValueError(f"there are {len(taken)} actions for {len(paid)} steps")
         if seen.dtype.kind == "U":
             seen, names = _number_labels(seen, names)
-        if names is not None:
+        if names:
             space = spaces.Discrete(len(names))
+        if len(seen) == 0:
+            seen = _no_observations(space)
         _check_membership(seen, offsets, space)
-        return Episodes.adopt(seen, paid, offsets, ends, taken, space, names)
+        return Episodes.adopt(seen, paid, offsets, ends, taken, space, names or None)
 
     @staticmethod
     def adopt(
@@ -223,7 +221,7 @@ class Episodes(Sequence[Episode]):
         return map(self.__getitem__, range(len(self)))
 
     def __add__(self, other: Episodes) -> Episodes:
-        return Episodes([*self, *other])
+        return Episodes.concatenate([self, other])
 
     def __repr__(self) -> str:
         cut = len(self) - np.count_nonzero(self.terminated)
@@ -280,7 +278,7 @@ class Episodes(Sequence[Episode]):
 
 def _ranges(begins: Ints, lengths: Ints) -> Ints:
     shifts = begins - (np.cumsum(lengths) - lengths)
-    return np.repeat(shifts, lengths) + np.arange(lengths.sum())
+    return np.asarray(np.repeat(shifts, lengths) + np.arange(lengths.sum()))
 
 
 def _observation_array(observations: ArrayLike) -> NDArray[Any]:
@@ -308,28 +306,81 @@ def _number_labels(names: NDArray[Any], labels: Labels | None) -> tuple[Ints, La
         raise ValueError(f"unknown state {error.args[0]!r}: it is not among the labels") from None
 
 
+def _no_observations(space: spaces.Space[Any] | None) -> NDArray[Any]:
+    if (ranges := discrete_ranges(space)) is not None:
+        return np.empty((0, *ranges[0].shape), dtype=np.int64)
+    return np.empty(0, dtype=np.int64) if space is None else np.empty((0, *(space.shape or ())))
+
+
+def _join(
+    items: Sequence[Episode] | Sequence[Episodes],
+    space: spaces.Space[Any] | None,
+    labels: Labels | None,
+) -> Episodes:
+    parts = [item for item in items if len(item.observations)] or list(items[:1])
+    if not parts:
+        return Episodes.from_arrays([], [], [], [], space=space, labels=labels)
+    observations, labels = _join_observations(parts, labels)
+    shared = parts[0].space
+    if space is None and all(part.space is shared or part.space == shared for part in parts):
+        space = shared
+    batches = [part for part in parts if isinstance(part, Episodes)]
+    actions = [part.actions for part in parts if part.actions is not None]
+    return Episodes.from_arrays(
+        observations,
+        np.concatenate([part.rewards for part in parts]),
+        np.concatenate([b.lengths for b in batches]) if batches else [len(e) for e in parts],
+        np.concatenate([b.terminated for b in batches])
+        if batches
+        else [bool(e.terminated) for e in parts],
+        actions=_join_actions(actions) if len(actions) == len(parts) else None,
+        space=space,
+        labels=labels,
+    )
+
+
+def _join_actions(actions: list[NDArray[Any]]) -> NDArray[Any]:
+    # An episode without steps has no say in the actions' type and shape.
+    return np.concatenate([taken for taken in actions if len(taken)] or actions[:1])
+
+
 def _join_observations(
-    items: list[Episode], labels: Labels | None
+    parts: Sequence[Episode | Episodes], labels: Labels | None
 ) -> tuple[NDArray[Any], Labels | None]:
-    if not items:
-        return np.empty(0, dtype=np.int64), labels
-    parts = [e.observations for e in items]
-    shared = items[0].labels
-    if all(e.labels is shared for e in items) and (shared is None or labels in (None, shared)):
-        labels = labels or shared
-    else:  # numbered differently, so match them by label
-        parts = [
-            np.array([e.labels[s] for s in part]) if e.labels else part
-            for e, part in zip(items, parts, strict=True)
-        ]
-    kinds = [(part.dtype.kind == "U", part.shape[1:]) for part in parts]
+    seen = [part.observations for part in parts]
+    kinds = [
+        (bool(part.labels) or part.observations.dtype.kind == "U", part.observations.shape[1:])
+        for part in parts
+    ]
     for place, kind in enumerate(kinds):
         if kind != kinds[0]:
+            a, b = (_first_observation(parts[i]) for i in (0, place))
             raise ValueError(
-                f"episodes 0 and {place} have different kinds of observation: "
-                f"{parts[0][0].tolist()!r} and {parts[place][0].tolist()!r}"
+                f"items 0 and {place} have different kinds of observation: {a!r} and {b!r}"
             )
-    return np.concatenate(parts), labels
+    shared = parts[0].labels
+    if all(part.labels is shared for part in parts) and (not shared or labels in (None, shared)):
+        return np.concatenate(seen), labels or shared
+    # Numbered differently, so match them by label. Unknown ones go past the given labels.
+    numbers = {label: number for number, label in enumerate(labels or ())}
+    renumbered: dict[int, Ints] = {}
+
+    def number(names: Iterable[str]) -> Ints:
+        return np.array([numbers.setdefault(name, len(numbers)) for name in names], np.int64)
+
+    for place, part in enumerate(parts):
+        if part.labels and id(part.labels) not in renumbered:
+            renumbered[id(part.labels)] = number(part.labels)
+        own = seen[place]
+        seen[place] = renumbered[id(part.labels)][own] if part.labels else number(own.tolist())
+    joined, names = np.concatenate(seen), tuple(numbers)
+    if labels is not None and joined.max(initial=-1) >= len(labels):
+        raise ValueError(f"unknown state {names[joined.max()]!r}: it is not among the labels")
+    return joined, labels or names
+
+
+def _first_observation(part: Episode | Episodes) -> object:
+    return part.labels[part.observations[0]] if part.labels else part.observations[0].tolist()
 
 
 def discrete_ranges(space: spaces.Space[Any] | None) -> tuple[Ints, Ints] | None:
@@ -347,7 +398,9 @@ def discrete_ranges(space: spaces.Space[Any] | None) -> tuple[Ints, Ints] | None
 
 def _check_membership(seen: NDArray[Any], offsets: Ints, space: spaces.Space[Any] | None) -> None:
     ranges = discrete_ranges(space)
-    if ranges is None or len(seen) == 0:
+    if ranges is None:
+        if space is not None and space.shape not in (None, seen.shape[1:]):
+            raise ValueError(f"observations of shape {seen.shape[1:]} do not belong to {space}")
         return
     first, size = ranges
     if seen.dtype.kind != "i" or seen.shape[1:] != first.shape:

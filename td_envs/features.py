@@ -1,5 +1,6 @@
 """The benchmarks' usual features. Each has one row per state, zero where the state absorbs."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -50,14 +51,16 @@ def dependent(chain: Chain) -> Floats:
     return table
 
 
-NAMED = {build.__name__: build for build in (one_hot, groups, hats, dependent)}
+NAMED: dict[str, Callable[[Chain], Any]] = {
+    build.__name__: build for build in (one_hot, groups, hats, dependent)
+}
 
 
 def named(name: str, chain: Chain) -> Any:
     """The features called `name`, with their default size."""
     if name not in NAMED:
         raise ValueError(f"unknown features {name!r}; choose from {', '.join(NAMED)}")
-    return NAMED[name](chain)  # type: ignore[operator]
+    return NAMED[name](chain)
 
 
 def _zeros(chain: Chain, n_features: int) -> Floats:

@@ -1,6 +1,6 @@
 """What an agent sees of a state: its number or its feature vector."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from gymnasium import spaces
@@ -16,9 +16,9 @@ def observation_table(chain: Chain, given: Any) -> tuple[spaces.Space[Any], Any]
         raise TypeError(f"expected a Chain, not {type(chain).__name__}; build one with Chain(...)")
     if given is None:
         return spaces.Discrete(chain.n_states), None
-    table = features.named(given, chain) if isinstance(given, str) else given
+    table: Any = features.named(given, chain) if isinstance(given, str) else given
     if sparse.issparse(table):
-        table = sparse.csr_array(table, dtype=np.float64, copy=True)
+        table = sparse.csr_array(cast(Any, table), dtype=np.float64, copy=True)
         checks.finite("features", table.data)
     else:
         table = checks.finite("features", table).copy()

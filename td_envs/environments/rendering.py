@@ -6,8 +6,10 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from td_envs import checks
 from td_envs.environments.registry import METADATA
 from td_envs.model.chain import Chain
+from td_envs.states import MAX_STATES
 
 # An ordinary state, an absorbing one, the current one, and no state.
 _SYMBOLS = np.array(list(".#@ "))
@@ -19,6 +21,11 @@ def checked_mode(mode: str | None) -> str | None:
     if mode is not None and mode not in METADATA["render_modes"]:
         raise ValueError(f"render_mode must be 'ansi', 'rgb_array' or None, not {mode!r}")
     return mode
+
+
+def checked_width(width: int | None) -> int | None:
+    """Return `width` if it is None or a number of cells."""
+    return None if width is None else checks.count("width", width, 1, MAX_STATES)
 
 
 def render(mode: str | None, chain: Chain, state: int, width: int | None) -> Any:

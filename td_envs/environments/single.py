@@ -13,7 +13,7 @@ from td_envs.environments.registry import METADATA
 from td_envs.model.chain import Chain
 
 _Row = tuple[list[float], list[tuple[int, float, float, bool]]]
-_MAX_CACHED_ROWS = 200_000
+_MAX_CACHED_MOVES = 1_000_000
 
 
 class ChainEnv(gym.Env[Any, Any]):
@@ -40,13 +40,14 @@ class ChainEnv(gym.Env[Any, Any]):
     ) -> None:
         self.observation_space, self.features = observation_table(chain, features)
         self.action_space = gym.spaces.Discrete(1)
-        self.chain, self.width = chain, width
+        self.chain, self.width = chain, rendering.checked_width(width)
         self.render_mode = rendering.checked_mode(render_mode)
         self.state = -1
         # Python lists and floats throughout: NumPy scalars cost ten times as much.
         self._starts = np.flatnonzero(chain.start).tolist()
         self._start_cuts = chain.start[self._starts].cumsum()[:-1].tolist()
         self._rows: dict[int, _Row] = {}
+        self._n_cached_moves = 0
         self._draws: list[float] = []
         self._block_size = 16
         self._drawn_from: np.random.Generator | None = None
@@ -82,8 +83,9 @@ class ChainEnv(gym.Env[Any, Any]):
         # Blocks start small, so that reseeding every episode stays cheap.
         self._block_size = min(2 * self._block_size, 4096)
         self._drawn_from = self.np_random
-        self._draws = self._drawn_from.random(self._block_size).tolist()
-        return self._draws
+        draws: list[float] = self._drawn_from.random(self._block_size).tolist()
+        self._draws = draws
+        return draws
 
     def _build_row(self) -> _Row:
         chain, state = self.chain, self.state
@@ -93,11 +95,12 @@ class ChainEnv(gym.Env[Any, Any]):
             return [], [(state, 0.0, 0.0, True)]
         if chain.unknown[state]:
             raise ValueError(f"no step out of state {chain.names.describe(state)} is known")
-        if len(self._rows) >= _MAX_CACHED_ROWS:
-            self._rows.clear()
+        if self._n_cached_moves >= _MAX_CACHED_MOVES:
+            self._rows, self._n_cached_moves = {}, 0
         edges, own = chain.edges, slice(chain.row_starts[state], chain.row_starts[state + 1])
         targets = edges.target[own]
         columns = targets, edges.reward[own], edges.noise[own], chain.absorbing[targets]
         moves = list(zip(*[column.tolist() for column in columns], strict=True))
+        self._n_cached_moves += len(moves)
         self._rows[state] = list(accumulate(edges.probability[own].tolist()))[:-1], moves
         return self._rows[state]

@@ -34,7 +34,7 @@ class ChainVectorEnv(VectorEnv[Any, Any, Any]):
         autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
     ) -> None:
         self.single_observation_space, self.features = observation_table(chain, features)
-        self.chain, self.width = chain, width
+        self.chain, self.width = chain, rendering.checked_width(width)
         self.num_envs = checks.count("num_envs", num_envs, 1, 10_000_000)
         self.render_mode = rendering.checked_mode(render_mode)
         self.autoreset_mode = AutoresetMode(autoreset_mode)
@@ -43,7 +43,9 @@ class ChainVectorEnv(VectorEnv[Any, Any, Any]):
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
         self.action_space = batch_space(self.single_action_space, self.num_envs)
         unlimited = max_episode_steps in (None, -1)
-        self._limit = -1 if unlimited else checks.count("max_episode_steps", max_episode_steps)
+        self._limit = (
+            -1 if unlimited else checks.count("max_episode_steps", max_episode_steps, 1, 2**62)
+        )
         self._table = chain.alias_table
         self._states = np.full(self.num_envs, -1)
         self._times = np.zeros(self.num_envs, dtype=np.int64)  # −1 once an episode has ended
@@ -62,12 +64,15 @@ class ChainVectorEnv(VectorEnv[Any, Any, Any]):
         options: dict[str, Any] | None = None,
     ) -> tuple[Any, dict[str, Any]]:
         options = options or {}
-        mask = self._per_copy("reset_mask", options.get("reset_mask", True)).astype(np.bool_)
+        mask = self._per_copy("reset_mask", options.get("reset_mask", True)).copy()
+        if mask.dtype != np.bool_:
+            raise TypeError(f"reset_mask must hold True or False for each copy, not {mask.dtype}")
         if self._keys is None and not mask.all():
             raise gym.error.ResetNeeded("the first reset() must reset every copy")
         chosen = None
         if "state" in options:
-            wanted = self._per_copy("state", options["state"])[mask].tolist()
+            # As objects, so that numbers stay numbers beside labels.
+            wanted = self._per_copy("state", np.array(options["state"], dtype=object))[mask]
             chosen = [chosen_start(self.chain, state) for state in wanted]
             require_known_moves(self.chain, chosen)
         if seed is not None or self._keys is None:
@@ -118,8 +123,8 @@ class ChainVectorEnv(VectorEnv[Any, Any, Any]):
         return np.broadcast_to(value, self.num_envs)
 
     def _reseed(self, seed: int | Sequence[int] | None, mask: checks.Bools) -> None:
-        if isinstance(seed, Sequence):
-            seeds = self._per_copy("seed", seed).tolist()
+        if isinstance(seed, Sequence | np.ndarray):
+            seeds = self._per_copy("seed", np.array(seed, dtype=object)).tolist()
             keys = np.array([np.random.PCG64(s).random_raw() for s in seeds], dtype=np.uint64)
         else:
             super().reset(seed=seed)

@@ -123,7 +123,8 @@ class Chain:
             + [np.full(states[0].shape, c) if c.ndim == 0 else c for c in numbers]
         )
         parse.check_moves(edges, names)
-        edges = edges.select(edges.probability > 0)
+        if not edges.probability.all():
+            edges = edges.select(edges.probability > 0)
         complete = ~ends & (np.bincount(edges.source, minlength=len(ends)) > 0)
         chain = object.__new__(Chain)
         chain._finish(parse.rescaled(edges, complete, names, normalize), ends, start, names)
@@ -242,7 +243,7 @@ class Chain:
     @cached_property
     def unknown(self) -> Bools:
         """The states that neither absorb nor have moves, as where a log was cut off."""
-        return frozen((np.diff(self.row_starts) == 0) & ~self.absorbing)
+        return frozen(~(np.diff(self.row_starts).astype(np.bool_) | self.absorbing))
 
     @cached_property
     def trapped(self) -> Bools:

@@ -43,6 +43,9 @@ def move_rewards(rewards: Any, source: Ints, target: Ints, names: StateNames) ->
     """Look up each move in a matrix, or in a mapping from (state, next state) to reward."""
     n = names.n_states
     if isinstance(rewards, Mapping):
+        for key in rewards:
+            if not (isinstance(key, tuple) and len(key) == 2):
+                raise ValueError(f"transition_rewards: {key!r} is not a (state, next state) pair")
         pairs = np.array([[names.index(s, "transition_rewards") for s in p] for p in rewards], int)
         paid = checks.finite("transition_rewards", list(rewards.values()))
         rewards = sparse.coo_array((paid, tuple(pairs.reshape(-1, 2).T)), shape=(n, n))
@@ -79,6 +82,8 @@ def rescaled(edges: Edges, complete: Bools, names: StateNames, normalize: bool) 
             f"row {names.describe(empty.argmax())} sums to 0, but the state is not absorbing "
             "(by default, one that pays a reward is not); give it moves or list it in absorbing="
         )
+    if np.isinf(sums).any():
+        raise ValueError(f"row {names.describe(sums.argmax())} sums to infinity")
     if not normalize and (wrong := complete & (np.abs(sums - 1) > checks.ROUNDING)).any():
         raise ValueError(
             f"row {names.describe(wrong.argmax())} sums to {sums[wrong.argmax()]:.10g}, not 1; "
@@ -95,9 +100,12 @@ def absorbing_mask(absorbing: Any, edges: Edges, pays: Bools, names: StateNames)
         return mask
     states = [absorbing] if np.isscalar(absorbing) else list(absorbing)
     if states and isinstance(states[0], bool | np.bool_):
-        return checks.finite("absorbing", states, (names.n_states,)) != 0
+        return checks.finite("absorbing", states, (names.n_states,)).astype(np.bool_)
     mask = np.zeros(names.n_states, dtype=np.bool_)
-    mask[[names.index(state, "absorbing") for state in states]] = True
+    numbers = [names.index(state, "absorbing") for state in states]
+    if len(numbers) == names.n_states and set(numbers) <= {0, 1} and names.n_states > 2:
+        raise ValueError("absorbing must list states, or be a mask of True and False, not 1 and 0")
+    mask[numbers] = True
     return mask
 
 
@@ -116,4 +124,4 @@ def start_distribution(start: Any, absorbing: Bools, names: StateNames) -> Float
     if weights[absorbing].any():
         states = names.describe(np.flatnonzero(absorbing & (weights > 0)))
         raise ValueError(f"start includes absorbing states, where no episode can begin: {states}")
-    return weights / weights.sum()
+    return weights / float(weights.sum())

@@ -44,7 +44,9 @@ class MoveCounts:
         starts = np.bincount(firsts, minlength=numbering.n_states).astype(np.float64)
         starts[: len(self.starts)] += self.starts
         squares = np.bincount(slot, spread, len(moves))
-        return MoveCounts(numbering, moves, counts, means, squares, starts)
+        return MoveCounts(
+            numbering, moves, counts.astype(float), means, squares.astype(float), starts
+        )
 
     @property
     def source(self) -> Ints:

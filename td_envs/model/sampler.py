@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 from gymnasium import spaces
+from llvmlite import ir
+from numba import extending, types
 from numpy.typing import ArrayLike, NDArray
 
 from td_envs import checks
@@ -21,22 +23,37 @@ MAX_SAMPLE_STEPS = 500_000_000
 """Steps in one sample, at 16 bytes each."""
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
-_INTERLEAVED = 8
-_ROUNDS_PER_CALL = 500_000
+_ONE, _HALF_WORD, _TIME_BITS = np.uint64(1), np.uint64(32), np.uint64(2**32 - 1)
+_LANES = 32
+_MIN_TAPE, _MAX_TAPE = 1 << 14, 1 << 19
+_MAX_TAPED_STEPS = 50_000_000
+_MAX_IDLE_STEPS = 10_000
+
+_Words = NDArray[np.uint64]
+_Tape = NDArray[np.uint32]
+_SLOT = np.dtype(
+    [
+        ("keep", "u8"),  # the chance of taking this slot's move instead of its alias, times 2⁶⁴
+        ("reward", "f8"),
+        ("alias", "u4"),
+        ("target", "u4"),
+        ("first", "u4"),  # the slots of the next draw: the target's, or else the starts
+        ("size", "u4"),
+    ],
+    align=True,
+)
 
 
 class AliasTable(NamedTuple):
-    """Walker's alias method: one slot per move. The row after the last state holds the starts."""
+    """Walker's alias method: one slot per move. The row after the last state holds the starts.
+
+    The last slot is in no row. It stands before each episode, and leads to the starts.
+    """
 
     row_starts: Ints
-    keep: Floats
-    """The chance of taking a slot's own move instead of its alias."""
-    alias: Ints
-    target: Ints
-    reward: Floats
+    slots: NDArray[Any]
     noise: Floats
     """Empty if no reward is noisy."""
-    absorbing: Bools
 
 
 def require_known_moves(chain: Chain, origins: ArrayLike) -> None:
@@ -56,10 +73,15 @@ def alias_table(chain: Chain) -> AliasTable:
     row_starts = np.append(chain.row_starts, len(keep))
     alias = np.arange(len(keep))
     _pair_slots(row_starts, keep, alias, np.empty(np.diff(row_starts).max(), dtype=np.int64))
-    target = np.concatenate([edges.target, starts])
-    reward = np.pad(edges.reward, (0, len(starts)))
+    slots = np.zeros(len(keep) + 1, _SLOT)
+    slots["keep"][:-1] = keep.clip(0, np.nextafter(1, 0)) * 2.0**64
+    slots["reward"][: len(edges.reward)] = edges.reward
+    slots["alias"][:-1] = alias
+    slots["target"][:-1] = target = np.concatenate([edges.target, starts])
+    next_row = np.append(np.where(chain.absorbing[target], chain.n_states, target), chain.n_states)
+    slots["first"], slots["size"] = row_starts[next_row], np.diff(row_starts)[next_row]
     noise = np.pad(edges.noise, (0, len(starts))) if edges.noise.any() else np.empty(0)
-    return AliasTable(row_starts, keep, alias, target, reward, noise, chain.absorbing.copy())
+    return AliasTable(row_starts, slots, noise)
 
 
 @kernel
@@ -101,26 +123,42 @@ def _uniform(key: np.uint64, counter: int) -> float:
     return float(np.int64(_random_bits(key, counter) >> np.uint64(11))) * 2.0**-53
 
 
-@inlined
-def _draw_move(table: AliasTable, state: int, key: np.uint64, counter: int) -> np.uint64:
-    """Draw a move out of `state`. Unsigned indexes spare Numba's test for negative ones."""
-    first = table.row_starts[np.uint64(state)]
-    position = _uniform(key, counter) * (table.row_starts[np.uint64(state + 1)] - first)
-    slot = np.uint64(first + int(position))
-    alias = np.uint64(table.alias[slot])
-    return slot if position - int(position) < table.keep[slot] else alias
+@extending.intrinsic  # type: ignore[untyped-decorator]
+def _high_product(context: Any, a: Any, b: Any) -> Any:
+    """The upper 64 bits of a 128-bit product."""
+
+    def build(context: Any, builder: Any, signature: Any, factors: Any) -> Any:
+        wide = ir.IntType(128)
+        product = builder.mul(*[builder.zext(factor, wide) for factor in factors])
+        return builder.trunc(builder.lshr(product, wide(64)), ir.IntType(64))
+
+    return types.uint64(types.uint64, types.uint64), build
 
 
 @inlined
-def _draw_start(table: AliasTable, key: np.uint64, counter: int) -> int:
-    """Draw a first state."""
-    return int(table.target[_draw_move(table, len(table.absorbing), key, counter)])
+def _choose(condition: bool, yes: np.uint64, no: np.uint64) -> np.uint64:
+    """A choice without a branch, which the processor would often guess wrong."""
+    return no + np.uint64(condition) * (yes - no)
 
 
 @inlined
-def _draw_reward(table: AliasTable, move: np.uint64, key: np.uint64, counter: int) -> float:
+def _pick(table: AliasTable, first: np.uint64, size: np.uint64, bits: np.uint64) -> np.uint64:
+    """Turn random bits into a move. Unsigned indexes spare Numba's test for negative ones."""
+    place = first + _high_product(bits, size)
+    slot = table.slots[place]
+    return _choose(bits * size < slot.keep, place, np.uint64(slot.alias))
+
+
+@inlined
+def _draw_move(table: AliasTable, row: int, key: np.uint64, counter: int) -> np.uint64:
+    first, stop = table.row_starts[np.uint64(row)], table.row_starts[np.uint64(row + 1)]
+    return _pick(table, np.uint64(first), np.uint64(stop - first), _random_bits(key, counter))
+
+
+@inlined
+def _draw_reward(table: AliasTable, move: np.uint64, key: np.uint64, counter: Any) -> float:
     """Draw the reward of `move`, with Box and Muller's transform for its noise."""
-    reward: float = table.reward[move]
+    reward: float = table.slots[move].reward
     if len(table.noise) and table.noise[move] != 0:
         noise_key = _random_bits(~key, counter)
         radius = np.sqrt(-2 * np.log(1 - _uniform(noise_key, 1)))
@@ -145,7 +183,8 @@ def restart_copies(
     """Begin a new episode in the marked copies of a vector environment."""
     for i in range(len(states)):
         if mask[i]:
-            states[i], times[i] = _draw_start(table, keys[i], counter), 0
+            move = _draw_move(table, len(table.row_starts) - 2, keys[i], counter)
+            states[i], times[i] = table.slots[move].target, 0
 
 
 @kernel
@@ -161,112 +200,163 @@ def step_copies(
     truncated: Bools,
 ) -> None:
     """Step every copy. One that has ended, marked by the time −1, restarts instead."""
-    start_row = len(table.absorbing)
+    start_row, first_start = len(table.row_starts) - 2, table.slots[-1].first
     for i in range(len(states)):
         time, state = times[i] + 1, states[i]
         move = _draw_move(table, state if time else start_row, keys[i], counter)
-        states[i] = state = table.target[move]
+        states[i] = table.slots[move].target
         rewards[i] = _draw_reward(table, move, keys[i], counter)
-        terminated[i] = absorbed = table.absorbing[np.uint64(state)]
+        terminated[i] = absorbed = table.slots[move].first == first_start
         truncated[i] = time == limit
         times[i] = -1 if absorbed | (time == limit) else time
 
 
 @kernel
-def _walk(
+def _walk(table: AliasTable, key: np.uint64, limit: int, lanes: _Words, tape: _Tape) -> None:
+    """Advance the lanes in turn, so that the processor overlaps their work, and tape the moves.
+
+    A lane walks a range of episodes, one after the other. Its column of `lanes` holds a counter
+    (the episode times 2³², plus the time), the counter to stop at, the number of moves taped,
+    the last move, and random bits. A lane that has stopped runs on, but its moves do not count.
+    """
+    counters, stops, taped, moves, bits = lanes[0], lanes[1], lanes[2], lanes[3], lanes[4]
+    before_start, idle = np.uint64(len(table.slots) - 1), 0
+    for turn in range(tape.shape[1]):
+        busy = 0
+        for lane in range(len(counters)):  # a loop of its own, which compiles to vector code
+            bits[lane] = _random_bits(key, counters[lane])
+            taped[lane] += np.uint64(counters[lane] < stops[lane])
+            busy += counters[lane] < stops[lane]
+        for lane in range(len(counters)):
+            last = table.slots[moves[lane]]
+            move = _pick(table, np.uint64(last.first), np.uint64(last.size), bits[lane])
+            tape[lane, turn] = moves[lane] = move
+            bits[lane] = table.slots[move].first
+        first_start = np.uint64(table.slots[before_start].first)
+        for lane in range(len(counters)):
+            counter = counters[lane]
+            over = (bits[lane] == first_start) | (counter & _TIME_BITS == np.uint64(limit))
+            counters[lane] = (counter | _TIME_BITS if over else counter) + _ONE
+            moves[lane] = _choose(over, before_start, moves[lane])
+        idle += len(counters) - busy
+        if busy == 0 or idle > _MAX_IDLE_STEPS:
+            break
+
+
+@kernel
+def _play(
     table: AliasTable,
     key: np.uint64,
-    limit: int,
-    lanes: NDArray[Any],
-    queue: Ints,
-    lengths: Ints,
-    offsets: Ints | None,
+    tape: _Tape,
+    lengths: _Words,
+    counters: _Words,
+    places: _Words,
     observations: Ints,
     rewards: Floats,
-) -> int:
-    """Walk episodes `queue[0]` to `queue[1]` for a bounded time; return the steps taken.
+    offsets: Ints,
+    terminated: Bools,
+) -> None:
+    """Write out each lane's moves, which began at its counter, from its place in `observations`.
 
-    Without `offsets` it only measures their lengths. Several episodes advance in turn, so that
-    the processor overlaps their memory reads. `lanes` and `queue` let the next call resume.
+    To avoid branches, every move writes everything, and the right entry is the one written last.
     """
-    taken, busy = 0, queue[2]
-    for _ in range(_ROUNDS_PER_CALL):
-        while busy < len(lanes) and queue[0] < queue[1]:
-            lane, episode = lanes[busy], queue[0]
-            lane.episode, lane.time, lane.key = episode, 0, _random_bits(key, episode)
-            lane.state = _draw_start(table, lane.key, 0)
-            if offsets is not None:
-                lane.offset = offsets[episode]
-                observations[lane.offset + episode] = lane.state
-            busy += 1
-            queue[0] += 1
-        if busy == 0:
-            break
-        taken += busy
-        for place in range(busy - 1, -1, -1):
-            lane = lanes[np.uint64(place)]
-            time = lane.time + 1
-            move = _draw_move(table, lane.state, lane.key, time)
-            state = table.target[move]
-            lane.state, lane.time = state, time
-            if offsets is not None:
-                rewards[np.uint64(lane.offset + time - 1)] = _draw_reward(
-                    table, move, lane.key, time
+    first_start = table.slots[-1].first
+    for lane in range(len(lengths)):
+        begun = (counters[lane] + _TIME_BITS) >> _HALF_WORD
+        place = places[lane]
+        for move in tape[lane, : np.int64(lengths[lane])]:
+            slot = table.slots[move]
+            observations[place] = slot.target
+            rewards[place - begun] = _draw_reward(table, np.uint64(move), key, place)
+            place += _ONE
+            begun += np.uint64(move >= first_start)
+            offsets[begun], terminated[begun - _ONE] = place - begun, slot.first == first_start
+
+
+class _Stretch(NamedTuple):
+    """One bounded call of `_walk`."""
+
+    members: Ints
+    before: _Words
+    after: _Words
+    turns: int
+    tape: _Tape | None
+
+
+class _Sampler:
+    """Walks the episodes to learn their lengths, then writes them into arrays of that size."""
+
+    def __init__(self, table: AliasTable, key: np.uint64, limit: int, n_episodes: int) -> None:
+        self.table, self.key, self.limit, self.n_episodes = table, key, limit, n_episodes
+        n_lanes = min(n_episodes, _LANES * min(THREADS, 1 + n_episodes // 1_000))
+        cuts = (np.arange(n_lanes + 1) * n_episodes // max(n_lanes, 1)) << 32
+        self.lanes = np.zeros((5, n_lanes), dtype=np.uint64)
+        self.lanes[0], self.lanes[1], self.lanes[3] = cuts[:-1], cuts[1:], len(table.slots) - 1
+
+    def _stretch(self, members: Ints, before: _Words, turns: int) -> _Stretch:
+        after, tape = before.copy(), np.empty((len(members), turns), dtype=np.uint32)
+        _walk(self.table, self.key, self.limit, after, tape)
+        return _Stretch(members, before, after, turns, tape)
+
+    def _walk_all(self) -> list[list[_Stretch]]:
+        rounds, lanes, size = [], self.lanes, _MIN_TAPE
+        origins = lanes[0].copy()
+
+        def advance(members: Ints) -> _Stretch:
+            turns = size // len(members) | 16  # no power of 2, or the rows would share cache sets
+            return self._stretch(members, lanes.take(members, axis=1), turns)
+
+        while len(busy := (lanes[0] < lanes[1]).nonzero()[0]):
+            groups = [busy[first : first + _LANES] for first in range(0, len(busy), _LANES)]
+            stretches = thread_map(advance, groups)
+            for stretch in stretches:
+                lanes[:, stretch.members] = stretch.after
+            n_steps = int(lanes[2].sum()) - self.n_episodes
+            if n_steps > MAX_SAMPLE_STEPS:
+                raise ValueError(
+                    f"these episodes take more than {MAX_SAMPLE_STEPS:,} steps, the limit for one "
+                    "sample; ask for fewer, or pass a smaller max_steps"
                 )
-                observations[np.uint64(lane.offset + lane.episode + time)] = state
-            if table.absorbing[np.uint64(state)] or time == limit:
-                lengths[lane.episode] = time
-                busy -= 1
-                lanes[place] = lanes[busy]
-    queue[2] = busy
-    return taken
+            if n_steps > _MAX_TAPED_STEPS:  # walk it twice, so that a refusal takes little memory
+                stretches = [stretch._replace(tape=None) for stretch in stretches]
+            rounds.append(stretches)
+            done = float((np.minimum(lanes[0], lanes[1]) - origins).sum()) / 2**32
+            to_come = (n_steps + self.n_episodes) * (self.n_episodes / max(done, 0.5) - 1)
+            size = min(_MIN_TAPE + int(to_come) // len(groups), _MAX_TAPE)
+        return rounds
 
+    def arrays(self) -> tuple[Ints, Floats, Ints, Bools]:
+        """The observations, rewards, offsets and terminated flags."""
+        rounds, taped, n = self._walk_all(), self.lanes[2], self.n_episodes
+        first_places, n_places = taped.cumsum() - taped, int(taped.sum())
+        block = np.empty(2 * n_places - n)  # in one piece, which malloc keeps for the next sample
+        arrays = (
+            block[:n_places].view(np.int64),
+            block[n_places:],
+            np.zeros(n + 1, dtype=np.int64),
+            np.empty(n, dtype=np.bool_),
+        )
 
-_LANE = np.dtype(
-    [(name, "i8") for name in ("episode", "state", "time", "offset")] + [("key", "u8")]
-)
+        def play(stretch: _Stretch) -> None:
+            members, before, after, turns, tape = stretch
+            tape = self._stretch(members, before, turns).tape if tape is None else tape
+            lengths, places = after[2] - before[2], first_places[members] + before[2]
+            _play(self.table, self.key, cast(_Tape, tape), lengths, before[0], places, *arrays)
+
+        for stretches in rounds:
+            thread_map(play, stretches)
+        return arrays
 
 
 def sample(chain: Chain, n_episodes: int, seed: Seed, max_steps: int | None) -> Episodes:
-    """Measure the episodes, then walk them again into arrays of the right size."""
+    """See `Chain.sample`."""
     n_episodes = checks.count("n_episodes", n_episodes, 0, MAX_SAMPLE_STEPS)
-    limit = -1 if max_steps is None else checks.count("max_steps", max_steps, 1, 2**62)
+    limit = -1 if max_steps is None else min(checks.count("max_steps", max_steps), 2**32)
     if max_steps is None and len(stuck := np.flatnonzero(chain.trapped & chain.live)):
         raise ValueError(
             f"episodes may never end, because states {chain.names.describe(stuck)} never absorb; "
             "pass max_steps to truncate them"
         )
-    table, key = (
-        chain.alias_table,
-        np.uint64(np.random.default_rng(seed).bit_generator.random_raw()),
-    )
-    lengths = np.empty(n_episodes, dtype=np.int64)
-
-    def walk_all(n_jobs: int, offsets: Ints | None, observations: Ints, rewards: Floats) -> None:
-        def resume(job: tuple[NDArray[Any], Ints]) -> int:
-            return _walk(table, key, limit, *job, lengths, offsets, observations, rewards)
-
-        cuts = [n_episodes * job // n_jobs for job in range(n_jobs + 1)]
-        # The padding keeps two threads' lanes and queues on different cache lines.
-        jobs = [
-            (np.empty(_INTERLEAVED + 4, _LANE)[2:-2], np.array([*cuts[job : job + 2]] + [0] * 16))
-            for job in range(n_jobs)
-        ]
-        total = 0
-        while jobs:
-            total += sum(thread_map(resume, jobs))
-            if total > MAX_SAMPLE_STEPS:
-                raise ValueError(
-                    f"these episodes take more than {MAX_SAMPLE_STEPS:,} steps, the limit for one "
-                    "sample; ask for fewer, or pass a smaller max_steps"
-                )
-            jobs = [(lanes, queue) for lanes, queue in jobs if queue[2] or queue[0] < queue[1]]
-
-    walk_all(min(THREADS, 1 + n_episodes // 1_000), None, lengths[:0], np.empty(0))
-    offsets = np.concatenate([[0], np.cumsum(lengths)])
-    n_steps = int(offsets[-1])
-    observations, rewards = np.empty(n_steps + n_episodes, dtype=np.int64), np.empty(n_steps)
-    walk_all(min(THREADS, 1 + n_steps // 50_000), offsets, observations, rewards)
-    terminated = chain.absorbing[observations[offsets[1:] + np.arange(n_episodes)]]
-    space = spaces.Discrete(chain.n_states)
-    return Episodes.adopt(observations, rewards, offsets, terminated, None, space, chain.labels)
+    key = np.uint64(np.random.default_rng(seed).bit_generator.random_raw())
+    arrays = _Sampler(chain.alias_table, key, limit, n_episodes).arrays()
+    return Episodes.adopt(*arrays, None, spaces.Discrete(chain.n_states), chain.labels)

@@ -1,0 +1,69 @@
+"""Remove states one by one without ever subtracting (Grassmann, Taksar and Heyman).
+
+It is slower than a library's factoring, and accurate however rare the exits are.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from td_envs.checks import Floats, Ints
+from td_envs.compiled import kernel
+
+_WORK_PER_CALL = 100_000_000
+_UNDERFLOW = 1e-290
+
+
+def eliminate(
+    source: Ints, target: Ints, rate: Floats, leak: Floats, width: int
+) -> Callable[[Floats, bool], Floats]:
+    """A function that solves for a right-hand side, transposed or not. No move exceeds `width`."""
+    n = len(leak)
+    # Entry (i, j) is at i × stride + j: rows overlap where the band leaves them empty.
+    stride = min(2 * width, n)
+    rates = np.bincount(source * stride + target, rate, n * (stride + 1)).astype(float, copy=False)
+    leak, outflow, chunk = leak.copy(), np.empty(n), 1 + _WORK_PER_CALL // (1 + width) ** 2
+    for first in range(0, n, chunk):
+        _remove(rates, stride, width, leak, outflow, first, min(first + chunk, n))
+
+    def solve(rhs: Floats, transposed: bool) -> Floats:
+        x = rhs.copy()
+        _substitute(rates, *((1, stride) if transposed else (stride, 1)), width, outflow, x)
+        return x
+
+    return solve
+
+
+@kernel
+def _remove(
+    rates: Floats, stride: int, width: int, leak: Floats, outflow: Floats, first: int, stop: int
+) -> None:
+    """Send what flows into each state k on to where k leads."""
+    for k in range(first, stop):
+        end = min(k + 1 + width, len(leak))
+        onward = rates[k * stride + k + 1 : k * stride + end]
+        total = leak[k]
+        for j in range(len(onward)):
+            total += onward[j]
+        outflow[k] = total if total > _UNDERFLOW else np.nan
+        for i in range(k + 1, end):
+            share = rates[i * stride + k] / total
+            if share != 0:
+                leak[i] += share * leak[k]
+                row = rates[i * stride + k + 1 : i * stride + end]
+                for j in range(len(row)):
+                    row[j] += share * onward[j]
+
+
+@kernel
+def _substitute(
+    rates: Floats, down: int, across: int, width: int, outflow: Floats, x: Floats
+) -> None:
+    n = len(x)
+    for k in range(n):
+        x[k] /= outflow[k]
+        for i in range(k + 1, min(k + 1 + width, n)):
+            x[i] += rates[i * down + k * across] * x[k]
+    for k in range(n - 1, -1, -1):
+        for j in range(k + 1, min(k + 1 + width, n)):
+            x[k] += rates[k * down + j * across] / outflow[k] * x[j]
