@@ -1,5 +1,6 @@
 """Weighted returns for rollout arrays."""
 
+from collections.abc import Hashable
 from functools import lru_cache
 from typing import Any
 
@@ -85,7 +86,7 @@ def _filter(
     if x.ndim not in (1, 2):
         raise ValueError(f"expected arrays of shape (T,) or (T, n_envs), not {x.shape}")
     shape, gamma = (len(x), x.shape[1] if x.ndim == 2 else 1), checks.discount(gamma)
-    if getattr(weighting, "depends_on_t", True) or not weighting.__hash__:
+    if getattr(weighting, "depends_on_t", True) or not isinstance(weighting, Hashable):
         begins = np.flatnonzero(np.insert(ends.reshape(shape).T, 0, True, axis=1))
         longest = np.diff(begins, append=(shape[0] + 1) * shape[1]).max(initial=1)
         method = Method.of([checked_weighting(weighting).filter(int(longest))], gamma)

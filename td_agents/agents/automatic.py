@@ -66,7 +66,8 @@ class AutomaticRule:
             points = gamma * np.exp(1j * np.concatenate([angles, ripple]))
             shape, gain = own, np.abs(weighting.f(points)).max()
         rule = AutomaticRule(shape, gamma, float(gain), 0.0, update != "online")
-        if update == "episode":
+        resonant = len(shape.poles) == 2 or min(shape.poles, default=0) < 0
+        if update == "episode" or resonant:  # every visit of the episode counts in full
             return rule
         # Online, a visit matters for as long as its trace lasts; sequentially, not at all.
         span = float(np.abs(shape.at(gamma * (1 - 1e-9)))) if update == "online" else 1.0
@@ -91,8 +92,8 @@ class AutomaticRule:
             * self.shape.at(self.gamma * taken / (taken + finished))
         )
         gains = np.full(lengths.shape, self.gain)
-        if len(self.shape.poles) == 2:  # F may be unbounded, but an episode cannot reach it
+        if self.shape.poles == (1, 1) and self.gamma == 1:  # F is infinite; an episode is not
             reach = np.maximum(taken / finished, lengths * self.looks_ahead)
-            gains = np.minimum(gains, 2 * reach * np.abs(self.shape.taps).sum())
+            gains = 2 * reach * np.abs(self.shape.taps).sum()
         # Overlapping features add slow modes that f does not see, so their steps fall more slowly.
         return slowest.ravel(), gains.ravel(), number**-_OVERLAP_POWER

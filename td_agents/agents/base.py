@@ -44,7 +44,8 @@ def batches(episodes: Episode | Iterable[Episode | Episodes]) -> Iterator[Episod
     if isinstance(episodes, Episode | Episodes):
         yield as_episodes(episodes)
         return
-    waiting, n_steps, streaming = [], 0, not isinstance(episodes, Sized)
+    waiting: list[Episode] = []
+    n_steps, streaming = 0, not isinstance(episodes, Sized)
     for item in episodes:
         if isinstance(item, Episodes):
             yield Episodes(waiting)

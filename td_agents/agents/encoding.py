@@ -1,6 +1,7 @@
 """Turn observations into rows of a table or of a feature matrix."""
 
 import math
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -38,10 +39,12 @@ class Encoder:
             raise TypeError(
                 f"features must be a matrix, such as td_envs.features.{features}(chain)"
             )
-        own = features.copy() if sparse.issparse(features) else checks.finite("features", features)
+        own: Any = (
+            deepcopy(features) if sparse.issparse(features) else checks.finite("features", features)
+        )
         if own.ndim != 2 or 0 in own.shape:
             raise ValueError(f"features must have shape (n_states, n_features), not {own.shape}")
-        own = own if sparse.issparse(own) else frozen(own.copy())
+        own = frozen(own.copy()) if isinstance(own, np.ndarray) else own
         return Encoder(own, n_features=own.shape[1], matrix=feature_rows(own))
 
     @property
@@ -150,7 +153,7 @@ def empty_rows(n_rows: int, n_entries: int) -> FeatureRows:
 
 def feature_rows(matrix: Any) -> FeatureRows:
     """A dense or sparse matrix as the kernels take it, without zeros or repeated entries."""
-    if not sparse.issparse(matrix):
+    if isinstance(matrix, np.ndarray):
         phi = empty_rows(len(matrix), int(np.count_nonzero(matrix)))
         compress(frozen(np.ascontiguousarray(matrix)), 0, phi)
         return phi
@@ -160,6 +163,11 @@ def feature_rows(matrix: Any) -> FeatureRows:
     own.eliminate_zeros()
     values: Floats = checks.finite("the features' entries", own.data)
     return FeatureRows(own.indptr.astype(np.int64), own.indices.astype(np.int64), values)
+
+
+def as_dense(matrix: Any) -> Floats:
+    """A dense or sparse matrix as an array."""
+    return np.asarray(matrix if isinstance(matrix, np.ndarray) else matrix.toarray())
 
 
 def as_sparse(phi: FeatureRows, n_features: int) -> sparse.csr_array:

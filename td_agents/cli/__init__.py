@@ -7,10 +7,10 @@ import typer
 from td_agents.cli.analyze import analyze
 from td_agents.cli.certify import certify
 from td_agents.cli.evaluate import evaluate
+from td_agents.cli.experiments import compare, sweep
 from td_agents.cli.probe import probe
 from td_agents.cli.reproduce import reproduce
 from td_agents.cli.score import score
-from td_agents.cli.experiments import compare, sweep
 from td_agents.cli.solve import solve
 
 app = typer.Typer(

@@ -64,7 +64,8 @@ def dask_executor(address: str | None) -> Iterator[Executor | None]:
 @contextmanager
 def progress_bar(title: str, total: int, wanted: bool) -> Iterator[Callable[[float], None]]:
     """Gives a function that takes the work done so far. The bar shows once the work is long."""
-    began, bars = time.monotonic(), []
+    began = time.monotonic()
+    bars: list[tuple[Any, Any]] = []
 
     def report(done: float) -> None:
         if wanted and not bars and time.monotonic() - began > _QUIET_SECONDS:

@@ -125,8 +125,11 @@ class Traces(NamedTuple):
         if n_weights == len(self.active):
             return self
         added = 0, n_weights - len(self.active)
-        first, second, active = (np.pad(x, added) for x in (self.first, self.second, self.active))
-        expires = np.pad(self.expires, added, constant_values=-1)
+        first, second = np.pad(self.first, added), np.pad(self.second, added)
+        active, expires = (
+            np.pad(self.active, added),
+            np.pad(self.expires, added, constant_values=-1),
+        )
         return self._replace(first=first, second=second, active=active, expires=expires)
 
 

@@ -6,6 +6,9 @@ one SIMD value, which adds, subtracts and multiplies like a float and rounds the
 Numba's disk cache does not notice edits here: delete `__pycache__` after one.
 """
 
+# Numba's extension API has no type annotations.
+# mypy: disable-error-code="misc, untyped-decorator"
+
 import operator
 from typing import Any
 

@@ -108,7 +108,7 @@ def test_memory_does_not_grow_with_the_runs():
             tracemalloc.stop()
 
     peak(400)
-    assert peak(8_000) < 1.3 * peak(400)
+    assert peak(20_000) < 1.3 * peak(4_000)
 
 
 class Interrupted(ThreadPoolExecutor):

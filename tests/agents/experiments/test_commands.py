@@ -1,0 +1,67 @@
+import json
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+
+from td_agents.cli import main
+
+
+@pytest.fixture
+def command(monkeypatch, tmp_path, capsys):
+    monkeypatch.chdir(tmp_path)
+
+    def run(line):
+        monkeypatch.setattr(sys, "argv", ["td-chains", *line.split()])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, capsys.readouterr().out
+
+    return run
+
+
+def test_compare_needs_no_arguments(command, tmp_path):
+    code, printed = command("compare")
+    assert code == 0
+    assert (tmp_path / "compare.png").read_bytes().startswith(b"\x89PNG")
+    errors = {
+        line[:17].strip(): line.split("±")[0].split()[-1]
+        for line in printed.splitlines()
+        if "±" in line
+    }
+    assert {"TD(0)", "TD(0.6, 0.3)", "LSTD(0.8)", "SB3 PPO", "SB3 linear A2C"} < errors.keys()
+    assert all(float(error) < 0.15 for name, error in errors.items() if name != "agent")
+
+
+def test_compare_takes_an_id_its_arguments_and_a_policy(command, tmp_path):
+    (tmp_path / "policy.json").write_text(
+        json.dumps([1, 0, 0, 0, 1, 0, 0, 0, 2, 1, 0, 0, 0, 2, 2, 0])
+    )
+    line = "compare FrozenLake-v1 --set is_slippery=False --policy policy.json -w n=2 -w c=1/2,1/2"
+    code, printed = command(f"{line} --sb3-steps 0 --runs 2 --csv curves.csv")
+    assert code == 0
+    assert "6 states scored" in printed
+    last = pd.read_csv("curves.csv").groupby("agent").rms.last()
+    assert last["Monte Carlo"] == 0
+    assert last["2-step TD"] < 1e-3
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("compare Nothing-v0", "RandomWalk"),
+        ("compare CartPole-v1 --sb3-steps 0", "no P table"),
+        ("compare -w fast", "cannot read the weighting"),
+        ("compare --set n_states=0", "n_states must be at least 1"),
+        ("sweep --plot missing/sweep.png", "no folder"),
+        ("sweep --step-size big", "auto or a number"),
+    ],
+)
+def test_bad_input_gets_one_line(command, line, message):
+    assert message in command(line)[0]
+
+
+def test_help_imports_nothing_heavy():
+    script = "import sys, td_agents.cli; print({'numpy', 'gymnasium'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
