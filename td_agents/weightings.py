@@ -81,6 +81,13 @@ class Weighting(ABC):
         """C_tk for k = 1, …, n: the weight of the k-step error at time t."""
         return 0.0 - np.diff(self.h(n + 1, t))
 
+    def _repr_html_(self) -> str:
+        import pandas as pd
+
+        table = pd.DataFrame([self.c(8), self.h(8)], ["C_k", "h_(k−1)"], range(1, 9))
+        heading = f"{self}{' at t = 0' * self.depends_on_t}, k ="
+        return table.rename_axis(columns=heading).to_html(float_format="{:.4g}".format)
+
     def f(self, z: ArrayLike) -> NDArray[Any]:
         """f(z) = (1 − z) H(z) = Σ C_k (1 − z^k). The mean update is D f(γQ) times the error."""
         if self.depends_on_t:

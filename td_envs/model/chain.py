@@ -193,6 +193,15 @@ class Chain:
             f"{len(self.edges.source):,} moves>"
         )
 
+    def _repr_html_(self) -> str:
+        import pandas as pd
+
+        moves = pd.DataFrame(self.edges.select(np.arange(len(self.edges.source))[:20])._asdict())
+        for end in ("source", "target") if self.labels else ():
+            moves[end] = [self.labels and self.labels[state] for state in moves[end]]
+        more = f", the first {len(moves)} shown" * (len(moves) < len(self.edges.source))
+        return f"<p>{repr(self)[1:-1]}{more}</p>{moves.to_html(index=False)}"
+
     @property
     def n_states(self) -> int:
         """The number of states, absorbing ones included."""
