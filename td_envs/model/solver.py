@@ -97,7 +97,7 @@ class Flow:
     def _methods(self) -> Iterator[Callable[[bool], _Solve]]:
         # Factoring suits walks and fills in on well-mixed graphs, where Krylov methods excel.
         n, band, moves = self.n, self._bandwidth, len(self.rate)
-        if band <= np.clip(20 * moves / n, 48, _MAX_BAND) and 3 * band * n <= _MAX_BAND_ENTRIES:
+        if band <= np.clip(12 * moves / n, 48, _MAX_BAND) and 3 * band * n <= _MAX_BAND_ENTRIES:
             yield self._banded_lu
         else:
             flat = self._is_flat()
@@ -112,7 +112,8 @@ class Flow:
             else:
                 width = self._narrowed[1]
                 yield partial(self._gauss_seidel, iterations=min(width**3 // (10 * moves), 1_000))
-                if width <= _MAX_SEPARATOR:
+                # Factors that are nearly dense would save nothing over elimination.
+                if width <= _MAX_SEPARATOR and not (4 * width > n and self._is_eliminable()):
                     yield self._sparse_lu
         if self._is_eliminable():
             yield self._elimination
@@ -142,11 +143,18 @@ class Flow:
         if not transposed:
             flows = self.rate * (x[self.source] - x[self.target])
             return rhs - self.leak * x - np.bincount(self.source, flows, self.n)
-        # What enters and leaves a state nearly cancels, so sum it in extended precision.
-        flows, net = self.rate * x[self.source], (rhs - self.leak * x).astype(np.longdouble)
-        np.add.at(net, self.target, flows.astype(np.longdouble))
-        np.subtract.at(net, self.source, flows.astype(np.longdouble))
-        return net.astype(np.float64)
+        # What enters and leaves a state nearly cancels. Rounded to one grid per state, the flows
+        # add up exactly, and what the rounding left over is small.
+        flows = self.rate * x[self.source]
+        sizes = np.abs(flows)
+        gross = np.bincount(self.source, sizes, self.n) + np.bincount(self.target, sizes, self.n)
+        grid = np.ldexp(4.0, np.frexp(gross)[1])
+        coarse, fine = np.zeros(self.n), np.zeros(self.n)
+        for states, signed in (self.target, flows), (self.source, -flows):
+            rounded = (grid[states] + signed) - grid[states]
+            coarse += np.bincount(states, rounded, self.n)
+            fine += np.bincount(states, signed - rounded, self.n)
+        return (coarse + fine) + (rhs - self.leak * x)
 
     @cached_property
     def _bandwidth(self) -> int:

@@ -83,6 +83,16 @@ def test_any_mix_of_rare_exits_is_solved(powers, size, gamma):
     assert_allclose(chain.absorption_probabilities().sum(axis=1), 1, rtol=1e-9)
 
 
+@pytest.mark.parametrize("size", [10, 60])
+def test_the_chosen_method_agrees_with_elimination(size, monkeypatch):
+    # Exits near 1e-14 are the hardest: factors still work, and residuals must be almost exact.
+    rates = 10 ** -np.random.default_rng(size).uniform(6, 14, (40, 3))
+    chains = [clusters(exits, size, seed) for seed, exits in enumerate(rates)]
+    found = [(chain.absorption_times(), chain.visits()) for chain in chains]
+    monkeypatch.setattr(Flow, "_methods", lambda flow: [flow._elimination])
+    assert_allclose(found, [(c.absorption_times(), c.visits()) for c in chains], rtol=2e-10)
+
+
 @pytest.mark.parametrize("rate", [1e-9, 1e-13, 1e-15, 1e-20])
 def test_a_rarely_left_set_beside_a_quick_one_is_not_overlooked(rate):
     # Its residual is tiny whatever its values are, so a test of the residual alone accepts 0.
