@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -67,7 +68,9 @@ def evaluate(
         if is_file or source.startswith("minari:"):
             chosen = _given(policy=None if policy == "uniform" else policy, set=arguments)
             _refuse(running | chosen, "recorded episodes")
-            result = evaluate(_recorded(source, reading), gamma=gamma)
+            recorded, notes = _recorded(source, reading)
+            result = evaluate(recorded, gamma=gamma)
+            result = replace(result, notes=(*result.notes, *notes))
         else:
             _refuse(reading, f"an environment, and there is no file {source}")
             with closing(options.make_env(source, arguments)) as env:
@@ -85,17 +88,18 @@ def _refuse(given: dict[str, Any], what: str) -> None:
         raise ValueError(f"--{next(iter(given)).replace('_', '-')} does not apply to {what}")
 
 
-def _recorded(source: str, reading: dict[str, Any]) -> Episodes:
+def _recorded(source: str, reading: dict[str, Any]) -> tuple[Episodes, list[str]]:
     import td_envs
     from td_envs.files.archive import is_archive
 
     if source.startswith("minari:"):
         _refuse(reading, "a Minari dataset")
-        return td_envs.from_minari(source.removeprefix("minari:"))
+        return td_envs.from_minari(source.removeprefix("minari:")), []
     if Path(source).is_file() and is_archive(source):
         _refuse(reading, "saved episodes")
-        return td_envs.Episodes.load(source)
-    return td_envs.read_episodes(source, **reading)
+        return td_envs.Episodes.load(source), []
+    inferred = "The end states are those that no row follows. To declare them, use --terminal."
+    return td_envs.read_episodes(source, **reading), [] if "terminal" in reading else [inferred]
 
 
 def _report(result: Evaluation, form: reports.Format | None, output: Path | None) -> None:

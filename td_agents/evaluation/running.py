@@ -4,10 +4,12 @@ from collections.abc import Callable, Iterable
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
+import pandas as pd
 from gymnasium.vector import VectorEnv
 
 from td_agents.evaluation.estimates import estimate
@@ -62,7 +64,7 @@ def evaluate(
     """
     source: Any = env_or_episodes
     gamma = checks.discount(gamma)
-    if isinstance(source, str):
+    if isinstance(source, str) and not Path(source).is_file():
         with closing(gym.make(source)) as env:
             return evaluate(
                 env, policy=policy, episodes=episodes, gamma=gamma, seed=seed, max_steps=max_steps,
@@ -72,7 +74,7 @@ def evaluate(
     if every_state and precision is None:
         raise ValueError("every_state needs a precision")
     if not isinstance(source, gym.Env | VectorEnv | Chain):
-        if not isinstance(source, Iterable | Episode) or hasattr(source, "columns"):
+        if not isinstance(source, Iterable | Episode) or isinstance(source, str | pd.DataFrame):
             raise TypeError(
                 f"expected an environment, a chain or episodes, not {type(source).__name__}; "
                 "for a file or a DataFrame, call read_episodes first"

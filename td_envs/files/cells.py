@@ -3,6 +3,7 @@
 A column is read in every way that fits all its cells. Where two ways disagree it is refused.
 """
 
+import re
 from collections.abc import Iterator
 from itertools import product
 from typing import Any
@@ -136,7 +137,9 @@ def _time_readings(table: Table, column: str, dates: str | None) -> Iterator[tup
         return f"CASE WHEN regexp_matches({column}, '{pattern}') THEN {expression} END"
 
     yield "integers", guarded(r"^[-+]?\d+$", f"try_cast({column} AS BIGINT)"), True
-    iso = guarded(r"^\d{4}-", f"epoch_us(try_cast({column} AS TIMESTAMPTZ))")
+    # The cast alone would take 01-02-03 for a day of the year 1.
+    iso = f"epoch_us(try_cast({column} AS TIMESTAMPTZ))"
+    iso = f"if(instr({column}, '-') = 5, {iso}, NULL)"
     yield "ISO", iso, True
     yield "clock", guarded(r"^\d+:[\d:.]+$", f"epoch_us(try_cast({column} AS INTERVAL))"), True
     quarter = f"try_cast(regexp_replace({column}, '\\D', '', 'g') AS BIGINT)"
@@ -155,11 +158,23 @@ def _time_readings(table: Table, column: str, dates: str | None) -> Iterator[tup
             r"^[A-Za-z]+[- ]\d{4}$": ["%b %Y", "%B %Y", "%b-%Y"],
             r"[A-Za-z]{3}": _NAMED_MONTHS,
         }
-        parsed = [guarded(guard, _parsed(column, days)) for guard, days in groups.items() if days]
+        parsed = [
+            guarded(guard, _parsed(table, column, days)) for guard, days in groups.items() if days
+        ]
         yield order, f"coalesce({iso}, {', '.join(parsed)})", False
     yield "clock", f"epoch_us(try_strptime({column}, {_CLOCKS}))", True
 
 
-def _parsed(column: str, days: list[str]) -> str:
+def _parsed(table: Table, column: str, days: list[str]) -> str:
+    """SQL that reads any of these `days`, with or without a time of day."""
     clocks = ["", *(gap + clock for gap in (" ", ", ") for clock in _CLOCKS)]
-    return f"epoch_us(try_strptime({column}, {[day + c for day in days for c in clocks]}))"
+    # Forms are tried in turn, so begin with those that resemble the first cell.
+    first = _outline(table.cell(column, 0))
+    forms = [day + clock for day in days for clock in clocks]
+    forms.sort(key=lambda form: _outline(re.sub("%[aAbBp]", "a", form)) != first)
+    return f"epoch_us(try_strptime({column}, {forms}))"
+
+
+def _outline(text: str) -> str:
+    """Reduce each number or numeric field to 0, and each word to a."""
+    return re.sub("[A-Za-z]+", "a", re.sub(r"%\w|\d+", "0", text))

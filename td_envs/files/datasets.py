@@ -23,10 +23,14 @@ def from_minari(dataset: FilePath | Any) -> Episodes:
     """
     minari = checks.require("minari", "minari")
     if not isinstance(dataset, minari.MinariDataset):
-        folder = Path(dataset)
-        data = folder / "data" if (folder / "data").is_dir() else folder
-        found = (data / "metadata.json").is_file()
-        dataset = minari.MinariDataset(data) if found else minari.load_dataset(str(dataset))
+        by_id = minari.storage.get_dataset_path(str(dataset)) / "data"
+        folders = Path(dataset), Path(dataset, "data"), by_id
+        found = [folder for folder in folders if (folder / "metadata.json").is_file()]
+        if not found:
+            raise FileNotFoundError(
+                f"there is no local Minari dataset {dataset}; fetch it with: minari download ID"
+            )
+        dataset = minari.MinariDataset(found[0])
     space = dataset.observation_space
     flatten = space.shape is None and discrete_ranges(space) is None
     items = []

@@ -3,6 +3,7 @@
 import csv
 import gzip
 import re
+import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -26,7 +27,7 @@ def records(path: Path, separator: str) -> Iterator[tuple[int, list[str]]]:
                     yield reader.line_num, [cell.strip() for cell in cells]
         except UnicodeDecodeError:
             raise ValueError(f'{path} is not UTF-8 text: save it as "CSV UTF-8"') from None
-        except (csv.Error, EOFError) as error:
+        except (csv.Error, EOFError, gzip.BadGzipFile, zlib.error) as error:
             raise ValueError(f"{path}, line {reader.line_num}: {error}") from None
 
 
@@ -66,7 +67,7 @@ class Layout:
         """Create the table `cells` from a selection over the text columns c0, c1 and so on."""
         names = [f"c{place}" for place in range(self.width + 1)]
         last = max(place for place, name in enumerate(self.header) if name)
-        surplus = f"regexp_matches(concat({', '.join(names[last + 1 :])}), '\\S')"
+        surplus = f"trim(concat({', '.join(names[last + 1 :])})) <> ''"
         columns = dict.fromkeys(names, "VARCHAR")
         parallel = strict = True
         while True:

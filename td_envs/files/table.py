@@ -13,6 +13,7 @@ import duckdb
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from pandas.api.types import infer_dtype
 
 from td_envs import checks
 from td_envs.checks import Ints
@@ -24,6 +25,7 @@ Wanted = Mapping[str, Sequence[str]]
 """The header names that each column may go by, the preferred one first."""
 
 MAX_ROWS = 1_000_000_000
+_TIME_TYPES = "TIME", "DATE", "INTERVAL"
 _NUMBER_TYPES = r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\(.*\)"
 
 
@@ -104,7 +106,9 @@ class Table:
             named = [n for n in source.index.names if n is not None and n not in source.columns]
             frame = source.reset_index(named) if named else source
             places = self._match(list(map(str, frame.columns)), wanted, optional)
-            self.database.register("frame", frame.iloc[:, places].set_axis([*self.headers], axis=1))
+            chosen = zip(self.headers, places, strict=True)
+            columns = {column: _for_duckdb(frame.iloc[:, place]) for column, place in chosen}
+            self.database.register("frame", pd.DataFrame(columns, copy=False))
             self._copy("frame", list(self.headers))
         elif (kind := format_of(source)) == "text":
             layout = Layout.find(source, lambda row: _count_matches(row, wanted))
@@ -160,17 +164,31 @@ class Table:
         for column, cell in zip(self.headers, cells, strict=True):
             if self.types[column] == "BOOLEAN" and column == "reward":
                 cell, self.types[column] = f"{cell}::INTEGER", "INTEGER"
+            elif self.types[column] == "BOOLEAN":  # as Python writes them
+                cell = f"CASE WHEN {cell} THEN 'True' WHEN NOT {cell} THEN 'False' END"
+                self.types[column] = "VARCHAR"
             elif self.types[column] in ("FLOAT", "DOUBLE"):
                 cell = f"nullif({cell}, 'nan')"
-            elif not (self.is_numeric(column) or self.types[column].startswith(("TIME", "DATE"))):
+            elif not (self.is_numeric(column) or self.types[column].startswith(_TIME_TYPES)):
                 cell, self.types[column] = _trimmed(f"{cell}::VARCHAR"), "VARCHAR"
             selected.append(f"{cell} AS {column}")
         return ", ".join(selected)
 
 
+def _for_duckdb(column: "pd.Series[Any]") -> Any:
+    """DuckDB knows no periods, and would write tuples as lists."""
+    column = column.reset_index(drop=True)
+    if isinstance(column.dtype, pd.PeriodDtype):
+        return column.dt.start_time
+    return column.map(str, na_action="ignore") if infer_dtype(column) == "mixed" else column
+
+
 def _trimmed(cell: str) -> str:
-    spaces = "' \t\r\u00a0'"
-    return f"nullif(trim({cell}, {spaces}), '')"
+    """Trimming costs more than parsing the file, so look for a space first."""
+    spaces = " \t\u00a0"
+    padded = " OR ".join(f"suffix({cell}, '{space}')" for space in spaces)
+    return f"""CASE WHEN {cell} < '!' OR prefix({cell}, '\u00a0') OR {padded}
+        THEN nullif(trim({cell}, '{spaces}'), '') ELSE {cell} END"""
 
 
 def _key(name: str) -> str:
@@ -249,6 +267,11 @@ def open_table(source: Source, wanted: Wanted, optional: Sequence[str] = ()) -> 
     found = located(source)
     name = str(source) if isinstance(found, Path) else "the DataFrame"
     with connected(name) as database:
+        if isinstance(found, Path) and format_of(found) == "text" and found.suffix != ".gz":
+            # Beyond this, DuckDB moves cells to its temporary folder.
+            threads = database.sql("SELECT current_setting('threads')").fetchall()[0][0]
+            allowed = max(found.stat().st_size, 10**9) + threads * 10**8
+            database.execute(f"SET memory_limit = '{allowed}B'")
         table = Table(database, name)
         table.load(found, wanted, optional)
         yield table

@@ -175,6 +175,11 @@ def test_each_value_lies_inside_an_open_interval_or_is_explained(logs, gamma, li
     assert linear or not (result.absorption_probabilities.sum(axis=1) > 1 + 1e-9).any()
 
 
+def test_labels_that_look_alike_are_pointed_out():
+    result = evaluate([Episode(["site", "buy"], [1]), Episode(["Site.", "buy"], [1])])
+    assert "'site' and 'Site.' count as different states" in result.notes[0]
+
+
 def test_bad_arguments():
     episodes = td_envs.random_walk().sample(3, seed=0)
     with pytest.raises(ValueError, match="precision applies to an environment"):

@@ -91,6 +91,16 @@ def test_a_frame_may_have_an_index_categories_and_zones():
     assert listed(read_episodes(frame, order="time", terminal={"buy": 10})) == EXPECTED
 
 
+@pytest.mark.parametrize(
+    "times", [pd.to_timedelta([2, 1], "D"), pd.PeriodIndex(["2020Q2", "2020Q1"], freq="Q")]
+)
+@pytest.mark.parametrize("states", [[(0, 1), (1, 1)], [True, False]])
+def test_a_frame_names_states_as_python_prints_them(times, states):
+    frame = pd.DataFrame({"episode": 1, "state": states, "t": times}, index=[0, 0])
+    episodes = read_episodes(frame, order="t", terminal={states[0]: 3})
+    assert listed(episodes) == [([str(states[1]), str(states[0])], [3], True)]
+
+
 def test_time_zones_and_long_integers_order_exactly(read):
     zones = "episode,state,t\n1,b,2024-01-01T09:00:00Z\n1,a,2024-01-01T10:00:00+02:00\n"
     nanoseconds = "episode,state,t\n1,b,1700000000000000002\n1,a,1700000000000000001\n"
