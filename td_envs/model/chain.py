@@ -197,8 +197,9 @@ class Chain:
         import pandas as pd
 
         moves = pd.DataFrame(self.edges.select(np.arange(len(self.edges.source))[:20])._asdict())
-        for end in ("source", "target") if self.labels else ():
-            moves[end] = [self.labels and self.labels[state] for state in moves[end]]
+        if self.labels:
+            for end in "source", "target":
+                moves[end] = [self.labels[int(state)] for state in moves[end]]
         more = f", the first {len(moves)} shown" * (len(moves) < len(self.edges.source))
         return f"<p>{repr(self)[1:-1]}{more}</p>{moves.to_html(index=False)}"
 
