@@ -57,7 +57,7 @@ def scalar_sweep(states, rewards, offsets, lambdas, alphas, truth):
 
 
 def rlax_sweep(runs):
-    """One compiled call per episode index, over runs and settings, padded to that index's longest."""
+    """One call for the n-th episodes of all runs and settings, padded to the longest of them."""
 
     def update(w, lam, alpha, states, rewards, discounts):
         errors = rlax.td_lambda(w[states[:-1]], rewards, discounts, w[states[1:]], lam)

@@ -42,10 +42,8 @@ def weighted_returns(
     for name, array in (others | {"terminated": absorbed, "truncated": cut}).items():
         if array.shape != paid.shape:
             raise ValueError(f"{name} has shape {array.shape}, but rewards has {paid.shape}")
-    returns = _filter(paid, now, later, absorbed, absorbed | cut, weighting, gamma)
-    with np.errstate(all="ignore"):
-        returns += now
-    if not np.isfinite(returns).all():  # only then is it worth looking for the cause
+    returns, sound = _filter(paid, now, later, absorbed, absorbed | cut, weighting, gamma)
+    if not sound:  # only then is it worth looking for the cause
         used = {"rewards": paid, "values": now, "next_values": np.where(absorbed, 0, later)}
         for name, array in (used | {"the return": returns}).items():
             checks.finite(name, array)
@@ -57,7 +55,7 @@ def filtered(x: ArrayLike, ends: ArrayLike, weighting: Weighting, gamma: float =
     inputs, stops = checks.floats("x", x), _flags("ends", ends)
     if stops.shape != inputs.shape:
         stops = np.ascontiguousarray(np.broadcast_to(stops.T, inputs.shape[::-1]).T)
-    return _filter(inputs, None, None, stops, stops, weighting, gamma)
+    return _filter(inputs, None, None, stops, stops, weighting, gamma)[0]
 
 
 def _flags(name: str, flags: ArrayLike) -> Bools:
@@ -82,7 +80,8 @@ def _filter(
     ends: Bools,
     weighting: Weighting,
     gamma: float,
-) -> Floats:
+) -> tuple[Floats, bool]:
+    """The result, and whether all that went into it was finite."""
     if x.ndim not in (1, 2):
         raise ValueError(f"expected arrays of shape (T,) or (T, n_envs), not {x.shape}")
     shape, gamma = (len(x), x.shape[1] if x.ndim == 2 else 1), checks.discount(gamma)
@@ -96,6 +95,6 @@ def _filter(
     flat: Any = [
         a if a is None else frozen(a.ravel()) for a in (x, values, later, terminated, ends)
     ]
-    out = np.empty(shape)
-    filter_rollout(*flat, method, np.zeros((2, shape[1])), out)  # type: ignore[call-arg]
-    return out.reshape(x.shape)
+    out, firsts, seconds = np.empty(shape), np.zeros(shape[1]), np.zeros(shape[1])
+    filter_rollout(*flat, method, firsts, seconds, out)  # type: ignore[call-arg]
+    return out.reshape(x.shape), bool(np.isfinite(seconds).all())

@@ -1,5 +1,6 @@
 """Compile loops with Numba and spread them over threads."""
 
+import logging
 import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -7,6 +8,7 @@ from functools import cache
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core import event
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _Item = TypeVar("_Item")
@@ -16,6 +18,20 @@ THREADS: int = numba.config.NUMBA_NUM_THREADS
 
 # Kernels allocate nothing, so they can do without Numba's costly reference counting.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False}
+
+
+class _CompileNotice(event.Listener):  # type: ignore[misc]
+    """Logs when one of our kernels is not in the disk cache, so that a wait has a reason."""
+
+    def on_start(self, compiling: Any) -> None:
+        if compiling.data["dispatcher"].py_func.__module__.startswith(("td_envs.", "td_agents.")):
+            logging.getLogger(__name__).info("Compiling for this machine; later runs are quicker.")
+
+    def on_end(self, compiling: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _CompileNotice())
 
 
 def kernel(function: _Function) -> _Function:

@@ -118,11 +118,13 @@ class LinearAgent(ABC):
             n = design.shape[1]
             return np.asarray(design @ grown(self._current(), n, self._fill)[:n])
         rows, weights = encoder.rows(seen), self._current()
-        values, known = np.full(len(rows), self._fill), rows < len(weights)
-        values[known] = weights[rows[known]]
+        if rows.max() < len(weights):
+            values = weights[rows]
+        else:
+            values = np.append(weights, self._fill)[np.minimum(rows, len(weights))]
         if len(self._roles):
-            known = rows < len(self._roles)
-            values[np.flatnonzero(known)[self._roles[rows[known]] == _ENDED]] = 0.0
+            ended = self._roles.take(rows, mode="clip") == _ENDED
+            values[ended & (rows < len(self._roles))] = 0.0
         return values
 
     def on_states(self, chain: Chain) -> tuple[FeatureRows | None, Floats]:
@@ -196,11 +198,12 @@ class LinearAgent(ABC):
     @property
     def _needs_roles(self) -> bool:
         """A state where episodes only end is worth 0, whatever its untouched weight holds."""
-        return self._encoder.is_table and (not isinstance(self.initial, float) or self.initial != 0)
+        return (type(self.initial) is not float or self.initial != 0) and self._encoder.is_table
 
     def _note_roles(self, left: Any, ended: Any) -> None:
         self._roles = grown(self._roles, self._encoder.n_weights)
-        self._roles[ended] |= _ENDED
+        if ended is not None:
+            self._roles[ended] |= _ENDED
         self._roles[left] = _LEFT
 
 

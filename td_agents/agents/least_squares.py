@@ -7,7 +7,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from td_agents.agents.base import LinearAgent, UnsuitableEpisodes, grown
-from td_agents.agents.encoding import as_sparse
+from td_agents.agents.encoding import as_dense, as_sparse
 from td_agents.kernels.arguments import FeatureRows
 from td_agents.returns import filtered
 from td_agents.weightings import Weighting, checked_weighting
@@ -84,8 +84,7 @@ class LSTD(LinearAgent):
         )  # bounds a long episode's memory
         for first in range(0, len(used), width):
             block = table[:, first : first + width]
-            change = block[now] - block[later] * reach[:, None]
-            change = change.toarray() if sparse.issparse(change) else change
+            change = as_dense(block[now] - block[later] * reach[:, None])
             summed = design.T @ filtered(change, ends, self.weighting, self.gamma)
             self._matrix[np.ix_(used, used[first : first + width])] += summed
 

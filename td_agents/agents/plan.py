@@ -22,6 +22,7 @@ from td_agents.kernels.arguments import (
     Visits,
     lanes,
 )  # fmt: skip
+from td_agents.kernels.lanes import aligned
 from td_agents.schedules import PerEpisode, PerVisit, Schedule
 from td_agents.weightings import Filter, Weighting
 from td_envs.checks import Bools, Floats, Ints
@@ -90,7 +91,7 @@ class Plan:
         summed = None
         if self.update == "episode":
             summed = Summed(
-                np.empty((longest, *weights.shape[1:])), *self.bounds or (-np.inf, np.inf)
+                aligned((longest, *weights.shape[1:])), *self.bounds or (-np.inf, np.inf)
             )
         elif self.update == "online":
             traces = self.traces or Traces.of(self._filters, self.gamma, weights, self.dutch)

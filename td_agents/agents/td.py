@@ -93,36 +93,51 @@ class TD(LinearAgent):
         The traces are cleared when `terminated` or `truncated` is true. States are numbers,
         labels or vectors; tuples need one earlier `learn`, which brings their space.
         """
-        if self.update != "online":
-            raise ValueError('observe needs update="online"; other timings take whole episodes')
-        stream = self._stream or Stream(self._encoder, int(self.weighting.filter().delays[-1]))
-        if varies := self.weighting.depends_on_t:
+        stream, ends = self._stream or self._new_stream(), terminated or truncated
+        if self.weighting.depends_on_t:
             self._plan.prepare(stream.time + 1)
-        ends = bool(terminated or truncated)
-        encoder = stream.add(observation, reward, next_observation, bool(terminated), ends)
-        if encoder is not self._encoder or not stream.arguments or varies:
-            self._check_size(encoder)
-            self._adopt(encoder)
-            coming = np.ones(1, np.int64), np.zeros(1, np.bool_), stream.time + 1
-            stream.arguments = self._arguments(*coming)
+            stream.run = None
+        encoder = stream.add(observation, reward, next_observation, terminated, ends)
+        if stream.run is None or encoder is not self._encoder:
+            self._bind(stream, encoder)
         if self._needs_roles:
-            rows, n_left = stream.newest(), 1 if terminated else 2
-            self._note_roles(rows[:n_left], rows[n_left:])
-        self._stream, stream.encoder = stream, encoder
-        if stream.run(self._weights)[DIVERGED]:
+            left, entered = stream.newest
+            self._note_roles(left, entered if terminated else None)
+        stream.run()  # type: ignore[misc]
+        stream.time += 1
+        if stream.cursor.item(DIVERGED):
             self._stream = self._plan.traces = None
             raise self._divergence()
         if ends:
-            self._stream, self.n_episodes = None, self.n_episodes + 1
-            self._experience = self._experience.after(stream.steps, 1)
+            past = self._experience
+            self._experience = Experience(
+                past.episodes + 1, past.steps + stream.time, past.terminations + bool(terminated)
+            )
+            self.n_episodes += 1
+            stream.restart()
+            if self.schedule is None or self.schedule.power:  # the next episode has another step
+                stream.run = None
+
+    def _new_stream(self) -> Stream:
+        if self.update != "online":
+            raise ValueError('observe needs update="online"; other timings take whole episodes')
+        return Stream(self._encoder, int(self.weighting.filter().delays[-1]))
+
+    def _bind(self, stream: Stream, encoder: Encoder) -> None:
+        self._check_size(encoder)
+        self._adopt(encoder)
+        self._stream, stream.encoder = stream, encoder
+        coming = np.ones(1, np.int64), np.zeros(1, np.bool_), stream.time + 1
+        stream.bind(self._weights, self._arguments(*coming))
 
     def _learn(self, batch: Episodes) -> None:
-        if self._stream is not None:
+        if self._stream is not None and self._stream.time:
             raise ValueError("an episode fed to observe is unfinished; end it with truncated=True")
         encoder, steps, phi = self._encode(batch)
         lengths = steps.offsets[1:] - steps.offsets[:-1]
         self._plan.prepare(longest := int(lengths.max()))
         self._adopt(encoder, steps)
+        self._stream = None
         arguments = self._arguments(lengths, steps.terminated, longest)
         cursor = np.zeros(4, dtype=np.int64)
         try:

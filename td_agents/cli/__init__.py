@@ -1,5 +1,6 @@
 """The `td-chains` command. Commands import the library when they run, so that help is immediate."""
 
+import logging
 import sys
 
 import typer
@@ -30,13 +31,17 @@ app.command()(score)
 app.command()(solve)
 
 
-@app.callback()
-def _group() -> None:
-    """Keeps the commands named, however few there are."""
+class _SayOnce(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        print(record.getMessage(), file=sys.stderr)
+        self.setLevel(logging.WARNING)
 
 
 def main() -> None:
     """Run the command. Bad input gets its message and no traceback."""
+    compiling = logging.getLogger("td_envs.compiled")
+    compiling.setLevel(logging.INFO)
+    compiling.handlers = [_SayOnce()]
     try:
         app()
     except (ValueError, TypeError, ArithmeticError, OSError, ModuleNotFoundError) as error:

@@ -70,7 +70,7 @@ def compare(
             print(f"{name}: {note}" + ", which --sb3-steps sets" * note.endswith("budget"))
     if sb3_steps and not critics:
         print('For the SB3 critics, run pip install ".[sb3]" in a clone of td-chains.')
-    _save(result, problem.spec.id, plot, csv, log=True)
+    _save(result, env, plot, csv, log=True)
 
 
 def sweep(
@@ -122,7 +122,7 @@ def sweep(
     )
     title = _title(problem, result.trials, gamma)
     _show(f"{title}; {runs:,} runs of {episodes:,} episodes", table)
-    _save(result, problem.spec.id, plot, csv)
+    _save(result, env, plot, csv)
 
 
 def _step_size(text: str) -> str | float:
@@ -167,12 +167,15 @@ def _check_outputs(plot: Path, csv: Path | None) -> None:
             raise ValueError(f"cannot write {path}: there is no folder {path.parent}")
 
 
-def _save(result: Any, title: str, plot: Path, csv: Path | None, **look: Any) -> None:
+def _save(result: Any, title: str, plot: Path, csv: Path | None, log: bool = False) -> None:
     from matplotlib.figure import Figure
 
     if csv:
         result.to_csv(csv)
     figure = Figure(figsize=(8, 4.8), layout="constrained")
-    result.plot(figure.add_subplot(), **look).set_title(title, parse_math=False)
+    axes = result.plot(figure.add_subplot(), log=log)
+    axes.set_title(title, parse_math=False)
+    if log:
+        axes.set_xscale("log")
     figure.savefig(plot, dpi=130)
     print(f"Saved {plot}" + (f" and {csv}" if csv else ""))

@@ -72,7 +72,11 @@ def read_policy(text: str) -> Any:
         return int(text)
     if path and algorithm.upper() in ("PPO", "A2C", "DQN"):
         model = getattr(require("stable_baselines3", "sb3"), algorithm.upper())
-        return model.load(path, device="cpu")
+        with Path(path if path.endswith(".zip") else f"{path}.zip").open("rb") as file:
+            try:
+                return model.load(file, device="cpu")
+            except (AttributeError, KeyError, AssertionError):
+                raise ValueError(f"{path} is not a saved {algorithm.upper()} model") from None
     if text.lower().endswith(".npy"):
         return np.load(text)
     if not text.lower().endswith(".json"):

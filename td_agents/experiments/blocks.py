@@ -13,7 +13,7 @@ from td_agents.agents.plan import Plan, in_slices
 from td_agents.agents.td import TD
 from td_agents.experiments.trials import Trials
 from td_agents.kernels.arguments import FeatureRows, Scoring, Steps
-from td_agents.kernels.lanes import WIDTH
+from td_agents.kernels.lanes import WIDTH, aligned
 from td_agents.kernels.updates import RUNAWAY
 from td_agents.schedules import Schedule
 from td_agents.weightings import Weighting
@@ -100,7 +100,8 @@ class ChunkTask:
     ) -> Iterator[None]:
         plan, length, n = block.plan, self.trials.episodes, len(block.cells)
         initial = self.initial if n == 1 else np.repeat(self.initial[:, None], WIDTH, axis=1)
-        weights, mse = initial.copy(), np.empty((len(episodes), *initial.shape[1:]))
+        weights, mse = aligned(initial.shape), np.empty((len(episodes), *initial.shape[1:]))
+        weights[:] = initial
         table = plan.visit_table(self.initial, self.phi if self.known_scales else None)
         live = np.flatnonzero(self.trials.chain.live)
         scoring = Scoring(live, self.truth, self.shares, mse, length, initial, table.copy())

@@ -237,7 +237,7 @@ def _check_agent(name: str, agent: Any, gamma: float) -> Predictor:
 
 def spread_checkpoints(episodes: int, n: int) -> list[int]:
     """Up to `n` episode counts, evenly spaced on a logarithmic scale."""
-    return np.geomspace(1, checks.count("episodes", episodes), n).round().astype(int).tolist()
+    return [round(x) for x in np.geomspace(1, checks.count("episodes", episodes), n)]
 
 
 def _checkpoints(given: Iterable[int] | None, episodes: int) -> Ints:

@@ -32,6 +32,6 @@ def sb3_critics(gamma: float) -> dict[str, Predictor]:
         return {}
     from td_agents.sb3.baselines import LinearA2C, PPOCritic
 
-    # With A2C's own rollout of 5 steps, 0.1 is stable even where all five visit one state.
-    linear = LinearA2C(0.1, gamma=gamma, lam=0.8, n_steps=5)
+    # Summed over a rollout of 10 steps, 0.1 cannot overshoot even if all ten visit one state.
+    linear = LinearA2C(0.1, gamma=gamma, lam=0.8, n_steps=10)
     return {"SB3 linear A2C": linear, "SB3 PPO": PPOCritic(gamma=gamma)}

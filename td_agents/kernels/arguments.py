@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from td_agents.kernels.lanes import aligned
 from td_agents.weightings import Filter
 from td_envs.checks import Bools, Floats, Ints
 
@@ -116,7 +117,7 @@ class Traces(NamedTuple):
     def of(filters: Sequence[Filter], gamma: float, weights: Floats, dutch: bool) -> "Traces":
         """Empty traces for `weights`."""
         memory = max(_memory(each, gamma) for each in filters)
-        first, second = np.zeros(weights.shape), np.zeros(weights.shape)
+        first, second = aligned(weights.shape), aligned(weights.shape)
         active, expires = np.zeros(len(weights), np.int64), np.full(len(weights), -1)
         return Traces(first, second, active, expires, memory, dutch, np.zeros(weights[:1].shape))
 
@@ -159,7 +160,7 @@ class Lookahead(NamedTuple):
         ks = np.flatnonzero(c.any(axis=(0, *range(2, h.ndim))))
         shape = -1, *h.shape[2:]
         c, h = (np.ascontiguousarray(x.reshape(shape)) for x in (c[:, ks], (h * powers)[:, :-1]))
-        return Lookahead(np.empty((longest, *shape[1:])), ks + 1, c, h, reach)
+        return Lookahead(aligned((longest, *shape[1:])), ks + 1, c, h, reach)
 
 
 class Scoring(NamedTuple):

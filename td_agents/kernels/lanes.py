@@ -9,16 +9,27 @@ Numba's disk cache does not notice edits here: delete `__pycache__` after one.
 # Numba's extension API has no type annotations.
 # mypy: disable-error-code="misc, untyped-decorator"
 
+import math
 import operator
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
+from td_envs.checks import Floats
+
 WIDTH = 16
 _VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
+
+
+def aligned(shape: tuple[int, ...]) -> Floats:
+    """Zeros that begin on a cache line. Rows that straddle two take several times as long."""
+    room = np.zeros(math.prod(shape) + 7)
+    skip = -room.ctypes.data // 8 % 8 if len(shape) > 1 else 0
+    return room[skip : skip + len(room) - 7].reshape(shape)
 
 
 class _Lanes(types.Type):

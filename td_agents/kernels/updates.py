@@ -347,38 +347,59 @@ def learn(
 
 
 @inlined
-def _input(x: Floats, values: Any, later: Any, terminated: Bools, gamma: float, i: int) -> float:
-    """x itself, or the TD error if values are given."""
+def _rollout_step(
+    x: Floats, values: Any, later: Any, terminated: Bools, ends: Bools, i: int, gamma: float,
+    poles: tuple[float, float], first: float, second: float,
+) -> tuple[float, float]:  # fmt: skip
+    """Filter x itself, or the TD error if values are given."""
+    delta, go_on = load(x, i), not _at(ends, i)
+    if values is not None:
+        bootstrap = gamma * load(later, i)
+        delta += (0.0 if _at(terminated, i) else bootstrap) - load(values, i)
+    return _through_poles(delta, first, second, poles[0] * go_on, poles[1] * go_on)
+
+
+@inlined
+def _base(values: Floats | None, i: int) -> Any:
     if values is None:
-        return load(x, i)  # type: ignore[no-any-return]
-    bootstrap = gamma * load(later, i)
-    return load(x, i) + (0.0 if _at(terminated, i) else bootstrap) - load(values, i)  # type: ignore[no-any-return]
+        return 0.0
+    return load(values, i)
 
 
 @kernel
 def filter_rollout(
     x: Floats, values: Floats | None, later: Floats | None, terminated: Bools, ends: Bools,
-    method: Method, carry: Floats, out: Floats,
+    method: Method, firsts: Floats, seconds: Floats, out: Floats,
 ) -> None:  # fmt: skip
-    """g_t for flattened arrays of the shape of `out`, (T, n). `carry` is (2, n) zeros."""
-    (length, n), lam, mu = out.shape, method.poles[0], method.poles[1]
-    first = second = 0.0
-    for t in range(length - 1, -1, -1):
-        if n == 1:  # keeps the sums in registers
-            delta, go_on = _input(x, values, later, terminated, method.gamma, t), not _at(ends, t)
-            first, second = _through_poles(delta, first, second, lam * go_on, mu * go_on)
-            out[np.uint64(t), 0] = second
-            continue
+    """g_t, plus the values if given, for flattened arrays of the shape of `out`, (T, n).
+
+    `firsts` and `seconds` begin as n zeros. NaN or infinity in any input ends up in `seconds`.
+    """
+    (length, n), poles, gamma = out.shape, (method.poles[0], method.poles[1]), method.gamma
+    first, second, early = 0.0, 0.0, 1.0 * method.plain  # the values go in after any taps
+    for t in range(length - 1 if n == 1 else -1, -1, -1):  # one column keeps its sums in registers
+        first, second = _rollout_step(
+            x, values, later, terminated, ends, t, gamma, poles, first, second
+        )
+        out[np.uint64(t), 0], seconds[0] = second + early * _base(values, t), second
+    for t in range(length - 1 if n > 1 else -1, -1, -1):
         for j in range(n):
-            delta = _input(x, values, later, terminated, method.gamma, t * n + j)
-            go_on = not _at(ends, t * n + j)
-            sums = _through_poles(delta, carry[0, j], carry[1, j], lam * go_on, mu * go_on)
-            carry[0, j], carry[1, j], out[t, j] = sums[0], sums[1], sums[1]
+            i = t * n + j
+            first, second = _rollout_step(
+                x, values, later, terminated, ends, i, gamma, poles, firsts[j], seconds[j]
+            )
+            firsts[j], seconds[j], out[np.uint64(t), j] = (
+                first,
+                second,
+                second + early * _base(values, i),
+            )
     for j in range(0 if method.plain else n):
         begin = 0
         for t in range(length):
             if ends[t * n + j] or t == length - 1:
                 _through_taps(method, out[begin : t + 1, j], t + 1 - begin)
+                for u in range(begin, t + 1):
+                    out[u, j] += _base(values, u * n + j)
                 begin = t + 1
 
 

@@ -88,8 +88,8 @@ def test_a_dask_cluster_gives_the_same_bits_even_if_a_worker_is_lost(tmp_path):
 @pytest.mark.parametrize(
     "call",
     [
-        "TD(Lambda(0.99999), 1e-9, update='sequential').learn(chain.sample(1, max_steps=n, seed=0))",
-        "sweep(chain, [Lambda(0.99999)], [1e-9] * 40, update='sequential', episodes=1, runs=1, max_steps=n)",
+        "TD(slow, 1e-9, update='sequential').learn(chain.sample(1, max_steps=n, seed=0))",
+        "sweep(chain, [slow], [1e-9] * 40, update='sequential', episodes=1, runs=1, max_steps=n)",
     ],
     ids=["learn", "sweep"],
 )  # fmt: skip
@@ -98,7 +98,7 @@ def test_ctrl_c_stops_a_loop_that_would_take_hours(call):
         from td_agents import *
         import signal, td_envs
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        chain = td_envs.random_chain(p_end=1e-12)
+        chain, slow = td_envs.random_chain(p_end=1e-12), Lambda(0.99999)
         for n in 10, 2_000_000:
             print(flush=True)
             {call}
