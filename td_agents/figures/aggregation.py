@@ -17,7 +17,7 @@ def figure_9_1(chain: Chain | None = None, *, runs: int = 5, seed: int = 0) -> R
     figure, [left, right] = canvas("Sutton and Barto, figure 9.1: gradient Monte Carlo", panels=2)
     data = grouped_values(chain, 1, 2e-5, runs, seed, left)
     data["share_of_visits"] = chain.visits()[chain.live] / chain.visits().sum()
-    plots.error_curves(data, "state", "share_of_visits", right, top=np.inf)
+    plots.error_curves(data, "state", "share_of_visits", right)
     return Reproduction(figure, data)
 
 
@@ -53,6 +53,7 @@ def grouped_values(
     limit = analyze(chain, TD(Lambda(lam), features=groups)).fixed_point
     data = pd.DataFrame({"state": states, "true": chain.values()[states], "limit": limit[states]})
     data["learned"], data["learned_se"] = np.mean(learned, axis=0), pd.DataFrame(learned).sem()
-    plots.error_curves(data.assign(curve="learned"), "state", "learned", ax, by="curve", top=np.inf)
-    plots.estimates(chain, {"exact limit": limit}, ax)
+    plots.error_curves(data.assign(curve="learned"), "state", "learned", ax, by="curve")
+    ax.plot(states, data["limit"], "k:", label="exact limit")
+    plots.estimates(chain, {}, ax)
     return data

@@ -26,7 +26,7 @@ def figure_3(chain: Chain | None = None, *, runs: int = 100, seed: int = 0) -> R
     data = result.to_frame()[["agent", "rms", "rms_se"]].rename(columns={"agent": "lambda"})
     data = data.astype(float)
     figure, [ax] = canvas("Sutton 1988, figure 3: repeated presentations")
-    plots.error_curves(data, "lambda", "rms", ax, top=np.inf).set_xlabel("λ")
+    plots.error_curves(data, "lambda", "rms", ax).set_xlabel("λ")
     return Reproduction(figure, data)
 
 
@@ -44,9 +44,10 @@ def figure_5(chain: Chain | None = None, *, runs: int = 100, seed: int = 0) -> R
     # The paper's steps of 0.05, and smaller and larger ones that other chains need.
     steps = np.union1d(np.arange(21) / 20, np.geomspace(1e-4, 0.04, 21))
     errors = one_presentation(chain, lambdas, steps, runs, seed)
-    data = errors.loc[errors.groupby("lambda")["rms"].idxmin()].reset_index(drop=True)
+    best = errors.groupby("lambda")["rms"].idxmin()
+    data = errors.loc[best, ["lambda", "step_size", "rms", "rms_se"]].reset_index(drop=True)
     figure, [ax] = canvas("Sutton 1988, figure 5: the best step size for each λ")
-    plots.error_curves(data, "lambda", "rms", ax, top=np.inf).set_xlabel("λ")
+    plots.error_curves(data, "lambda", "rms", ax).set_xlabel("λ")
     return Reproduction(figure, data)
 
 

@@ -11,7 +11,7 @@ from td_agents.figures.result import Reproduction, canvas
 from td_envs import Chain, features, random_walk
 
 
-def lambda_mu(chain: Chain | None = None, *, runs: int = 300, seed: int = 0) -> Reproduction:
+def lambda_mu(chain: Chain | None = None, *, runs: int = 2000, seed: int = 0) -> Reproduction:
     """The exact error of TD(λ, μ) after ten episodes, and beside it TD(λ) with negative λ."""
     chain, episodes = chain or random_walk(19, left=-1), 10
 
@@ -34,9 +34,11 @@ def lambda_mu(chain: Chain | None = None, *, runs: int = 300, seed: int = 0) -> 
     surface = pd.DataFrame(rows, columns=columns)
     rows = [(k / 10, 0, *tuned(Lambda(k / 10))) for k in range(-9, 11)]
     line = pd.DataFrame(rows, columns=columns)
-    agents = {f"{lam}": TD(Lambda(lam), step) for lam, _, step, _ in rows}
-    result = compare(chain, agents, episodes=episodes, checkpoints=[episodes], runs=runs, seed=seed)
-    line[["mse", "mse_se"]] = result.to_frame()[["mse", "mse_se"]]
+    results = [
+        sweep(chain, [Lambda(lam)], [step], episodes=episodes, runs=runs, seed=seed)
+        for lam, _, step, _ in rows
+    ]
+    line[["mse", "mse_se"]] = [(each.mse[0, 0, -1], each.mse_se[0, 0, -1]) for each in results]
 
     figure, [left, right] = canvas("TD(λ, μ) and TD(λ), each at its best step size", panels=2)
     table = surface.pivot_table("exact_mse", "mu", "lambda").rename_axis(index="μ", columns="λ")

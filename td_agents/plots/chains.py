@@ -43,23 +43,31 @@ def draw_chain(chain: Chain, ax: Axes | None = None, *, values: Any = None) -> A
         square = Rectangle(corner, 1.7 * _RADIUS, 1.7 * _RADIUS, **look)
         ax.add_patch(square if chain.absorbing[state] else Circle(_xy(point), _RADIUS, **look))
         name = chain.labels[state] if chain.labels else state
-        ax.text(*_xy(point), style.plain(name), fontsize=size, **_CENTRED)
+        fitted = size * np.clip(3 / len(str(name) or " "), 0.7, 1)
+        ax.text(*_xy(point), style.plain(name), fontsize=fitted, **_CENTRED)
         if shown is not None and not chain.absorbing[state]:
             place = point + outward[state] * (
-                -0.75 if in_line else 0.6 + 0.45 * linked[state, state]
+                -0.75 if in_line else 0.6 + 0.7 * linked[state, state]
             )
             ax.text(*_xy(place), f"{shown[state]:.3g}", fontsize=size, color=style.BLUE, **_CENTRED)
     edges, paid = chain.edges, np.zeros((n, n))
     np.add.at(paid, (edges.source, edges.target), edges.probability * edges.reward)
     for source, target, chance in zip(moves.row, moves.col, moves.data, strict=True):
-        bend = _BEND / abs(points[source] - points[target] or 1) if linked[target, source] else 0
-        middle = _arrow(ax, points[source], points[target], outward[source], bend, size)
+        begin, end = points[source], points[target]
+        bend = _BEND / abs(begin - end or 1) if linked[target, source] or in_line else 0
+        if (np.abs(points - (begin + end) / 2) < 2 * _RADIUS).any() and abs(begin - end) > 1.5:
+            # Go round the state in between, on the inner side; a way back stays further out.
+            inwards = 1 if (np.conj(begin) * end).imag > 0 else -1
+            bend += 0.45 * inwards
+        middle = _arrow(ax, begin, end, outward[source], bend, size)
         reward = paid[source, target] / chance
         if moves.nnz <= 60:
             text = f"{chance:.2g}" + f" ({reward:+.3g})" * bool(reward)
             box = {"facecolor": "white", "linewidth": 0, "pad": 0.3, "alpha": 0.8}
-            ax.text(*_xy(middle), text, fontsize=0.8 * size, bbox=box, **_CENTRED)
-    margin = 0.5 + 1j if in_line else (0.8 + 0.5 * linked.diagonal().any()) * (1 + 1j)
+            ax.text(
+                *_xy(middle), text, fontsize=(0.8 if n < 10 else 0.65) * size, bbox=box, **_CENTRED
+            )
+    margin = 0.5 + 1j if in_line else (0.8 + 0.7 * linked.diagonal().any()) * (1 + 1j)
     ax.update_datalim([_xy(point + side * margin) for point in points for side in (-1, 1)])
     ax.autoscale_view()
     ax.set_aspect("equal")
@@ -89,9 +97,11 @@ def _arrow(
         bend, middle = 2.5, (begin + end) / 2 + 0.42 * outward
     else:
         heading = (end - begin) / abs(end - begin)
-        turn = np.exp(2j * bend)
+        turn = np.exp(2j * min(bend, 0.6))
         begin, end = begin + _RADIUS * heading * turn, end - _RADIUS * heading / turn
-        middle = (begin + end) / 2 + 1j * (bend / 2 * (end - begin) + 0.4 * bend * heading)
+        middle = (begin + end) / 2 + 1j * (
+            bend / 2 * (end - begin) + 0.4 * min(abs(bend), _BEND) * np.sign(bend) * heading
+        )
     ax.add_patch(
         FancyArrowPatch(
             _xy(begin),
@@ -104,7 +114,7 @@ def _arrow(
             color="0.35",
         )
     )
-    return middle
+    return complex(middle)
 
 
 def draw_grid(
@@ -125,9 +135,10 @@ def draw_grid(
     image = ax.imshow(grid, colormaps["viridis"].with_extremes(bad="0.8"), interpolation="nearest")
     ax.figure.colorbar(image, ax=ax, label="value")
     if max(grid.shape) <= 12:
+        shades = np.asarray(image.norm(cells))
         look = {"fontsize": min(10, 70 / max(grid.shape)), **_CENTRED}
-        for state in np.flatnonzero(~chain.absorbing[:n]):
-            colour = "white" if image.norm(cells[state]) < 0.6 else "black"
+        for state in np.flatnonzero(~chain.absorbing[:n]).tolist():
+            colour = "white" if shades[state] < 0.6 else "black"
             ax.text(state % width, state // width, f"{cells[state]:.3g}", color=colour, **look)
     ax.set(xticks=[], yticks=[])
     return ax

@@ -11,7 +11,6 @@ from matplotlib.axes import Axes
 from td_agents.plots import style
 from td_agents.schedules import Schedule
 from td_envs import checks
-from td_envs.checks import Floats
 
 METRICS = {
     "rms": "RMS error",
@@ -34,31 +33,30 @@ def error_curves(
 ) -> Axes:
     """Column `y` of a table against column `x`, with a curve for each value in column `by`.
 
-    A column named `y + "_se"` gives bands of two standard errors. Curves that blow up leave the
-    picture at `top`, where a triangle marks them; `inf` cuts nothing off. With `log`, the errors
-    are on a log scale.
+    A column named `y + "_se"` gives bands of two standard errors. A triangle marks where a curve
+    becomes infinite or rises past `top`. With `log`, the errors are on a log scale.
     """
     if missing := [name for name in (x, y, by) if name is not None and name not in data]:
         raise ValueError(f"there is no column {missing[0]!r}; the columns are {list(data)}")
     ax = style.axes(ax)
-    ordered = data.reset_index(drop=True)
-    groups = ordered.groupby(by, sort=False) if by else [(None, ordered)]
+    data = data.assign(**{y: data[y].mask(data[y] > style.OVERFLOW, np.inf)})
+    groups = data.groupby(by, sort=False) if by else [(None, data)]
     curves = [(name, rows.sort_values(x)) for name, rows in groups]
-    if top is None:
-        factor = 100 if log else 4 if y == "mse" else 2
-        top = ceiling([rows[y].to_numpy(float) for _, rows in curves], factor)
     top = None if top is None or top == np.inf else checks.number("top", top)
     limit = np.finfo(float).max if top is None else top
     for number, (name, rows) in enumerate(curves, style.n_coloured(ax)):
         xs, ys = rows[x].to_numpy(float), rows[y].to_numpy(float)
         look, outside = style.line_style(number), ys > limit
         label = (
-            name if name is None else style.plain(name) + " (diverged)" * np.isinf(ys).all().item()
+            name
+            if name is None
+            else style.plain(name) + " (diverged)" * bool(np.isinf(ys[-1]) and x == "episodes")
         )
         shown = ys if top is None else np.minimum(ys, 100 * abs(top))
         ax.plot(xs, shown, label=label, marker="o" * (len(xs) <= 15), markersize=3.5, **look)
         if f"{y}_se" in rows:
             margin = np.where(outside, np.nan, rows[f"{y}_se"].to_numpy(float)) * _BAND
+            margin[margin > style.OVERFLOW] = np.nan
             # A band that reaches 0 has no lower end on a log scale.
             low = np.maximum(ys - margin, ys / 10 if log else 0 if ys.min() >= 0 else -np.inf)
             ax.fill_between(xs, low, ys + margin, color=look["color"], alpha=0.18, linewidth=0)
@@ -72,17 +70,22 @@ def error_curves(
     if top is not None:
         logarithmic = ax.get_yscale() == "log"
         least = errors[(errors < top) & (errors > 0 if logarithmic else True)].min(initial=top)
-        ax.set_ylim(least / 2 if logarithmic else least - 0.1 * (top - least or top or 1), top)
+        bottom = least - 0.1 * (top - least or abs(top) or 1)
+        ax.set_ylim(least / 2 if logarithmic else max(bottom, 0) if least > 0 else bottom, top)
     return style.finish(ax, x.replace("_", " "), METRICS.get(y, y.replace("_", " ")))
 
 
-def ceiling(curves: list[Floats], factor: float) -> float | None:
-    """Where to cut off curves that rise past `factor` times their starts; None if none does."""
-    starts = np.array([curve[0] for curve in curves if len(curve) and 0 < curve[0] < np.inf])
+def _ceiling(data: pd.DataFrame, x: str, y: str, by: str, log: bool) -> float | None:
+    """Where to cut off curves that rise far above their starts; None if none does."""
+    curves = [errors.to_numpy(float) for _, errors in data.sort_values(x).groupby(by)[y]]
+    factor = 100 if log else 4 if y == "mse" else 2
+    starts = np.array(
+        [curve[0] for curve in curves if len(curve) and 0 < curve[0] <= style.OVERFLOW]
+    )
     if not len(starts):
         return None
     typical = np.quantile(starts, 0.5, method="lower")
-    top = factor * starts[starts / (10 * factor) <= typical].max()
+    top = factor * starts[starts / 20 <= typical].max()
     # A curve that falls from a high start is slow, not divergent.
     falling = [
         curve.max() for curve in curves if len(curve) > 1 and curve.max() == curve[0] > curve[-1]
@@ -103,14 +106,18 @@ def learning_curves(
     """The error of each agent of a `compare` against episodes, with exact curves laid over them.
 
     `metric` is "rms" or "mse". `exact` maps an agent's name to its `analyze`, or to its mean
-    squared errors after episodes 1, 2, …; only "mse" has an exact curve.
+    squared errors after episodes 1, 2, …; only "mse" has an exact curve. Curves that blow up are
+    cut off, unless `top` says otherwise.
     """
     metric = metric or ("mse" if exact else "rms")
+    if metric not in ("rms", "mse"):
+        raise ValueError(f'metric must be "rms" or "mse", not {metric!r}')
     if exact and metric != "mse":
         raise ValueError(f'exact curves are mean squared errors: use metric="mse", not {metric!r}')
     data = comparison if isinstance(comparison, pd.DataFrame) else comparison.to_frame()
     if unknown := set(exact or ()) - set(data["agent"]):
         raise ValueError(f"exact names {unknown.pop()!r}, which has no curve in the comparison")
+    top = _ceiling(data, "episodes", metric, "agent", log) if top is None else top
     ax = error_curves(data, "episodes", metric, ax, by="agent", top=top, log=log)
     last = int(data["episodes"].to_numpy().max(initial=0))
     if last > 200:
@@ -122,7 +129,7 @@ def learning_curves(
         label = None if number else "exact"
         ax.plot(np.arange(len(curve)) + 1, shown, "k--", linewidth=0.9, label=label)
         ax.set_ylim(limits)
-    return style.finish(ax, "episodes", METRICS.get(metric, metric))
+    return style.finish(ax, "episodes", METRICS[metric])
 
 
 def sweep_errors(sweep: Any, metric: str = "mean_rms") -> pd.DataFrame:
@@ -171,6 +178,7 @@ def step_size_curves(
     ):  # "auto" and schedules have no place on a scale
         names = list(data["step_size"][: len(sweep.step_sizes)])
         data["step_size"] = np.arange(len(data)) % len(names)
+    top = _ceiling(data, "step_size", metric, "weighting", log) if top is None else top
     ax = error_curves(data, "step_size", metric, ax, by="weighting", top=top, log=log)
     steps, best = data["step_size"].to_numpy(), data.sort_values(["diverged", metric]).iloc[0]
     if steps.min() > 0 and np.median(steps) < steps.max() / 5:

@@ -26,10 +26,11 @@ def heat_map(
             pd.Index(table["weighting"][::n_steps]),
             pd.Index(table["step_size"][:n_steps], name="step size"),
         )
-    cells = np.ma.masked_invalid(errors.to_numpy(float))
+    cells = np.ma.masked_invalid(errors.mask(errors > style.OVERFLOW).to_numpy(float))
     finite = cells.compressed() if cells.count() else np.ones(1)
     if top is None:
-        top = min(finite.max(), 2 * float(np.quantile(finite, 0.25, method="higher")) or np.inf)
+        typical = np.quantile(np.abs(finite), 0.25, method="higher")
+        top = finite[finite / 5 <= (typical or np.inf)].max()
     scale = LogNorm if 0 < finite.min() < top / 10 else Normalize
     ax = style.axes(ax)
     colours = colormaps["viridis"].with_extremes(bad="0.8")

@@ -9,6 +9,8 @@ from matplotlib.axis import Axis
 COLOURS = "#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9", "#555555"
 """Okabe and Ito's colour-blind-safe set, without the yellow that vanishes on white."""
 BLUE, RED, GREEN, ORANGE = COLOURS[:4]
+OVERFLOW = 1e100
+"""Larger errors are drawn as infinite, since Matplotlib's scales overflow on them."""
 _DASHES = "-", "--", "-.", ":"
 _LONGEST_LEGEND = len(COLOURS) * len(_DASHES)
 

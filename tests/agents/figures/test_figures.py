@@ -1,0 +1,152 @@
+"""The figures against values from independent simulations and dense solves."""
+
+import runpy
+from functools import cache
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.image import imread
+from typer.testing import CliRunner
+
+from td_agents import figures, reproduce
+from td_agents.cli import app
+from td_envs import Chain, random_walk
+
+LAMBDAS = [0, 0.1, 0.3, 0.5, 0.7, 0.9, 1]
+
+
+@cache
+def drawn(name):
+    return reproduce(name, **({"runs": 2} if name == "book-9.1" else {}))
+
+
+def minima(name):
+    data = drawn(name).data
+    return data.loc[data.groupby("weighting")["mean_rms"].idxmin()].set_index("weighting")
+
+
+def run(*arguments):
+    return CliRunner().invoke(app, ["reproduce", *map(str, arguments)], catch_exceptions=False)
+
+
+@pytest.mark.parametrize(
+    ("name", "heights"),
+    [
+        ("sutton-3", [0.122, 0.122, 0.123, 0.126, 0.131, 0.147, 0.177]),
+        ("sutton-5", [0.091, 0.089, 0.089, 0.096, 0.108, 0.141, 0.183]),
+    ],
+)
+def test_suttons_errors_by_lambda(name, heights):
+    data = drawn(name).data.set_index("lambda").loc[LAMBDAS]
+    assert (abs(data["rms"] - heights) < 2 * data["rms_se"]).all()
+    assert data["rms"].iloc[2:].is_monotonic_increasing
+
+
+def test_suttons_figure_4():
+    table = drawn("sutton-4").data.pivot_table("rms", "step_size", "lambda")
+    np.testing.assert_allclose(table.loc[0], (1 / 18) ** 0.5)
+    assert (table.loc[0.05:0.35].idxmax(axis=1) == 1).all()
+
+
+def test_td_beats_monte_carlo_in_chapter_6():
+    last = drawn("book-example-6.2").data.query("episodes == 100").set_index("agent")["rms"]
+    assert last.filter(like="TD").max() < last.filter(like="MC").min()
+    values = drawn("book-example-6.2").values
+    assert sorted(abs(values["after 1"] - values["after 0"]).round(9)) == [0, 0, 0, 0, 0.05]
+    batch = drawn("book-6.2").data.pivot_table("rms", "episodes", "agent").loc[2:]
+    assert (batch["batch TD"] < batch["batch MC"]).all()
+
+
+def test_n_step_minima():
+    best = minima("book-7.2").loc[[f"{n}-step TD" for n in (1, 2, 4, 8)]]
+    np.testing.assert_allclose(best["mean_rms"], [0.346, 0.278, 0.265, 0.278], atol=0.005)
+    np.testing.assert_allclose(best["step_size"], [0.8, 0.6, 0.4, 0.25], atol=0.051)
+
+
+@pytest.mark.parametrize(("name", "least"), [("12.3", 0.255), ("12.6", 0.26), ("12.8", 0.255)])
+def test_lambda_minima(name, least):
+    best = minima(f"book-{name}")["mean_rms"]
+    assert best.idxmin() == "TD(0.8)"
+    assert best.min() == pytest.approx(least, abs=0.01)
+
+
+def test_only_accumulating_traces_diverge():
+    diverged = [drawn(f"book-12.{n}").data["diverged"].any() for n in (3, 6, 8)]
+    assert diverged == [False, True, False]
+
+
+def test_aggregation():
+    monte_carlo, td = drawn("book-9.1").data, drawn("book-9.2").values
+    assert monte_carlo["true"].iloc[-1] == pytest.approx(0.92196, abs=1e-5)
+    for data, error in (monte_carlo, 0.05438), (td, 0.11674):
+        squared = monte_carlo["share_of_visits"] @ (data["limit"] - data["true"]) ** 2
+        assert squared**0.5 == pytest.approx(error, abs=1e-5)
+        np.testing.assert_allclose(data["learned"], data["limit"], atol=0.04)
+    assert minima("book-9.2")["mean_rms"].idxmin() == "4-step TD"
+
+
+def test_lstd_leads_on_the_boyan_chain():
+    table = drawn("boyan").data.pivot_table("rms", "episodes", "agent")
+    assert table.iloc[0].idxmin() == table.iloc[-1].idxmin() == "LSTD"
+    assert table["LSTD"].iloc[-1] < 0.05
+
+
+def test_lambda_mu_surface():
+    data = drawn("lambda-mu").data
+    line = data[data["mu"] == 0]
+    assert data["exact_mse"].min() == pytest.approx(0.058, abs=0.001)
+    assert line["exact_mse"].min() == pytest.approx(0.062, abs=0.003)
+    assert line[line["lambda"] <= 0]["exact_mse"].is_monotonic_decreasing
+    np.testing.assert_allclose(line["mse"], line["exact_mse"], rtol=0.1)
+
+
+def test_feature_bias():
+    result = drawn("feature-bias")
+    # The first and last states have one feature each, so their values are those weights.
+    ends = result.values[["limit_0", "limit_1"]].iloc[[0, -1]]
+    np.testing.assert_allclose(ends, [[0.01104, 0.13021], [0.54333, 0.69925]], atol=1e-5)
+    assert result.data["limit_rms"].is_monotonic_decreasing
+    np.testing.assert_allclose(result.data["rms"], result.data["limit_rms"], atol=0.005)
+
+
+def test_exact_curves():
+    data = drawn("exact-curves").data
+    exact = data[data["agent"] == "TD(0.3)"]["exact_mse"].iloc[[0, 4, 9]]
+    np.testing.assert_allclose(exact, [0.048290003797, 0.027730741003, 0.014527839099])
+    assert (abs(data["mse"] - data["exact_mse"]) < 4.5 * data["mse_se"]).all()
+
+
+@pytest.mark.parametrize("name", figures.FIGURES)
+def test_every_figure_takes_another_chain_and_a_single_run(name, tmp_path):
+    moves = [[0.2, 0.5, 0.3], [0.5, 0, 0.5], [0, 0, 1]]
+    chain = Chain(moves, state_rewards=[1, -2, 0], labels=["$a^$", "_b", "end"])
+    picture, table, *_ = reproduce(name, chain, runs=1).save(tmp_path / name)
+    assert picture.name == f"{name}.png"
+    assert imread(picture).std() > 0
+    assert len(pd.read_csv(table)) > 1
+
+
+def test_command_writes_the_data_of_the_library(tmp_path):
+    run("sutton-5", "-o", tmp_path, "--env", "RandomWalk", "--set", "n_states=9", "--seed", 3)
+    [table] = tmp_path.glob("*.csv")
+    assert table.name == "sutton-5-RandomWalk-n_states=9.csv"
+    expected = reproduce("sutton-5", random_walk(9), seed=3).data
+    pd.testing.assert_frame_equal(pd.read_csv(table), expected)
+
+
+def test_the_printed_program_draws_the_same_figure(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "mine.py").write_bytes(run("sutton-5", "--source").stdout_bytes)
+    runpy.run_path("mine.py", run_name="__main__")
+    pd.testing.assert_frame_equal(pd.read_csv("my-sutton-5.csv"), drawn("sutton-5").data)
+
+
+def test_names(tmp_path):
+    assert [line.split()[0] for line in run("--list").stdout.splitlines()] == [*figures.FIGURES]
+    assert figures.select(["book-9", "book-9.1"]) == ["book-9.1", "book-9.2"]
+    with pytest.raises(ValueError, match="unknown figure 'suton'; choose from sutton-3"):
+        run("sutton-3", "suton", "-o", tmp_path)
+    with pytest.raises(ValueError, match="need --env"):
+        run("--set", "n_states=9", "-o", tmp_path)
+    assert not list(tmp_path.iterdir())

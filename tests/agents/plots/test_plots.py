@@ -1,0 +1,168 @@
+"""What is drawn equals the data, and stays readable."""
+
+from io import BytesIO
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+from matplotlib import pyplot
+from matplotlib.figure import Figure
+from matplotlib.patches import FancyArrowPatch
+
+from td_agents import (
+    TD,
+    Lambda,
+    LambdaMu,
+    Mixture,
+    MonteCarlo,
+    PerEpisode,
+    analyze,
+    certify,
+    compare,
+    evaluate,
+    plots,
+    sweep,
+)
+from td_envs import Chain, Episode, Episodes, grid_world, random_walk
+
+WALK = random_walk(5)
+ODD = "$\\nonsense{$", "_hidden", "<b>end"
+LABELLED = Chain([[0.5, 0.25, 0.25], [0, 0, 1], [0, 0, 1]], state_rewards=[1, 2, 0], labels=ODD)
+
+
+@pytest.fixture
+def ax():
+    axes = Figure(layout="constrained").add_subplot()
+    yield axes
+    axes.figure.savefig(BytesIO(), format="raw", dpi=30)
+
+
+def lines(ax):
+    return {line.get_label(): line.get_ydata() for line in ax.lines}
+
+
+def test_learning_curves_with_the_exact_one(ax):
+    agent = TD(Lambda(0.3), 0.1, initial=0.5)
+    result = compare(WALK, {"td": agent}, episodes=10, runs=5, seed=0)
+    assert result.plot(ax, exact={"td": analyze(WALK, agent)}) is ax
+    data = result.to_frame()
+    np.testing.assert_allclose(lines(ax)["td"], data["mse"])
+    assert lines(ax)["exact"][-1] == pytest.approx(0.014527839099)
+    band = ax.collections[0].get_paths()[0].vertices[:, 1]
+    assert band.max() == pytest.approx((data["mse"] + 2 * data["mse_se"]).max())
+    with pytest.raises(ValueError, match='metric="mse"'):
+        result.plot(ax, exact={"td": [1]}, metric="rms")
+
+
+@pytest.mark.parametrize("log", [False, True])
+def test_divergent_and_refusing_agents_leave_the_rest_readable(ax, log):
+    agents = {ODD[0]: TD(Lambda(0), 0.1), ODD[1]: TD(Lambda(1), 50), "mc": MonteCarlo()}
+    compare(WALK, agents, episodes=300, runs=3, max_steps=20, seed=0).plot(ax, log=log)
+    assert ax.get_ylim()[1] < (100 if log else 2)
+    assert len(ax.get_legend().get_texts()) == 2
+    assert any(line.get_marker() == "^" for line in ax.lines)
+
+
+def test_no_agent_has_a_curve(ax):
+    compare(WALK, {"mc": MonteCarlo()}, episodes=3, runs=2, max_steps=1, seed=0).plot(ax)
+    assert not ax.lines
+
+
+def test_step_size_curves_star_the_best(ax):
+    result = sweep(WALK, [Lambda(0), Lambda(1)], [0.3, 0.05, 0.1, 9], episodes=300, runs=5, seed=0)
+    result.plot(ax)
+    np.testing.assert_allclose(lines(ax)["TD(0)"][:3], result.mean_rms[0, [1, 2, 0]])
+    assert tuple(ax.lines[-1].get_xydata()[0]) == result.best()[1:]
+    assert ax.get_ylim()[1] < 1
+
+
+def test_heat_map_greys_out_divergence(ax):
+    result = sweep(WALK, [Lambda(0), Lambda(0)], [0.1, 0.2, 2], episodes=30, runs=5, seed=0)
+    cells = plots.heat_map(result, ax, metric="mse").images[0].get_array()
+    assert cells.mask.tolist() == [[False, False, True]] * 2
+    np.testing.assert_allclose(cells[:, :2], result.mse[:, :2, -1])
+
+
+@pytest.mark.parametrize("plot", [plots.step_size_curves, plots.heat_map])
+def test_steps_that_are_not_numbers(ax, plot):
+    steps = [0.1, "auto", PerEpisode(0.5), np.full(7, 0.1)]
+    plot(sweep(WALK, [Lambda(0)], steps, episodes=3, runs=2, seed=0), ax)
+    names = [tick.get_text() for tick in ax.get_xticklabels()]
+    assert names == ["0.1", "auto", "PerEpisode(0.5, 1, 0)", "per weight"]
+
+
+@settings(derandomize=True, deadline=None, max_examples=15, phases=[Phase.generate])
+@given(
+    st.lists(st.sampled_from([0, 1e-9, 0.3, 1, 1e30, 1e300, np.inf]), min_size=4, max_size=4),
+    st.booleans(),
+)
+def test_any_errors_can_be_drawn(errors, log):
+    figure = Figure()
+    data = pd.DataFrame(
+        {"episodes": [1, 2, 1, 2], "agent": [*"aabb"], "rms": errors, "rms_se": errors}
+    )
+    curves = plots.learning_curves(data, figure.add_subplot(121), log=log)
+    plots.heat_map(pd.DataFrame(np.reshape(errors, (2, 2))), figure.add_subplot(122))
+    figure.savefig(BytesIO(), format="raw", dpi=20)
+    low, high = curves.get_ylim()
+    assert -np.inf < low < high < np.inf
+
+
+def test_estimates_are_matched_by_label(ax):
+    episodes = Episodes([Episode([ODD[1], ODD[2]], [2]), Episode([ODD[0], ODD[2]], [1])] * 9)
+    sources = {"agent": MonteCarlo().learn(episodes), "log": evaluate(episodes), "array": [5, 6, 0]}
+    drawn = lines(plots.estimates(LABELLED, sources, ax))
+    np.testing.assert_allclose(
+        [drawn[name] for name in ("true value", *sources)], [[3, 2], [1, 2], [1, 2], [5, 6]]
+    )
+
+
+def test_estimates_take_the_agents_discount(ax):
+    drawn = lines(plots.estimates(WALK, MonteCarlo(gamma=0), ax))
+    np.testing.assert_allclose(drawn["true value"], [0, 0, 0, 0, 0.5])
+    with pytest.raises(ValueError, match="different discounts"):
+        plots.estimates(WALK, MonteCarlo(gamma=0), ax, gamma=1)
+    with pytest.raises(ValueError, match="absorbing ones included"):
+        plots.estimates(WALK, np.zeros(5), ax)
+
+
+def test_weighting_bars(ax):
+    plots.weighting_bars(LambdaMu(0.5, 0.5), ax, n=3)
+    np.testing.assert_allclose([bar.get_height() for bar in ax.patches], [0, 0.25, 0.25])
+    np.testing.assert_allclose(ax.lines[0].get_ydata(), [1, 1, 0.75, 0.5])
+
+
+@pytest.mark.parametrize(("step", "n_outside"), [(0.45, 0), (0.46, 1)])
+def test_eigenvalues_leave_the_disc_at_the_largest_step(ax, step, n_outside):
+    plots.eigenvalues(analyze(WALK, TD(Lambda(0))), ax, step_size=step)  # the limit is 0.4589
+    assert len(lines(ax).get("error does not shrink", [])) == n_outside
+
+
+@pytest.mark.parametrize("chain", [WALK, LABELLED, certify(Mixture([2, -1])).counterexample])
+def test_a_drawing_has_an_arrow_for_each_move(ax, chain):
+    plots.draw_chain(chain, ax, values=chain.values())
+    assert sum(isinstance(patch, FancyArrowPatch) for patch in ax.patches) == chain.moves().nnz
+
+
+def test_grids(ax):
+    cells = plots.draw_grid(grid_world(), 4, ax).images[0].get_array()
+    assert cells[0].round().tolist() == [None, -14, -20, -22]
+    lake = plots.draw_grid(Chain.from_env("FrozenLake-v1"), 4, Figure().add_subplot())
+    assert lake.images[0].get_array().shape == (4, 4)
+    with pytest.raises(ValueError, match="use draw_grid"):
+        plots.draw_chain(grid_world(10), ax)
+
+
+def test_without_axes_pyplot_can_show_the_figure():
+    pyplot.switch_backend("agg")
+    figure = plots.weighting_bars(Lambda(0.5)).figure
+    assert pyplot.gcf() is figure
+    pyplot.close(figure)
+
+
+def test_notebook_tables_keep_labels_as_text():
+    assert "<td>&lt;b&gt;end</td>" in LABELLED._repr_html_()
+    assert random_walk(1000)._repr_html_().count("<tr>") == 20
+    assert "<td>0.125</td>" in Lambda(0.5)._repr_html_()
