@@ -48,5 +48,5 @@ from .experiments.sweeping import sweep as sweep
 from . import figures as figures
 from . import plots as plots
 from .figures import reproduce as reproduce
-from .homework import HomeworkReport as HomeworkReport
-from .homework import check_homework as check_homework
+from .homework.checking import HomeworkReport as HomeworkReport
+from .homework.checking import check_homework as check_homework

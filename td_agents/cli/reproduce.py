@@ -35,6 +35,7 @@ def reproduce(
 ) -> None:
     """Draw the classic figures, with error bands, and write each one's data beside it."""
     from td_agents import figures
+    from td_agents.plots.style import plain
     from td_envs import Chain
 
     chosen = figures.select(names or [])
@@ -43,8 +44,8 @@ def reproduce(
             print(f"{name:18}{figures.protocol(name).__doc__}")
         return
     if source:
-        if len(chosen) > 1:
-            raise ValueError(f"--source takes one figure, such as {chosen[0]}")
+        if len(chosen) > 1 or env or arguments or runs or seed:
+            raise ValueError(f"--source takes one figure, such as {chosen[0]}, and no settings")
         typer.echo(figures.script(chosen[0]).encode(), nl=False)  # Python reads UTF-8
         return
     if env is None and (arguments or policy != "uniform"):
@@ -53,11 +54,12 @@ def reproduce(
     if env is not None:
         chain = Chain.from_env(options.make_env(env, arguments), options.read_policy(policy))
     output.mkdir(parents=True, exist_ok=True)
-    # A variation gets its own files, so that it can be compared with the original.
-    variation = (
-        re.sub(r"[^\w.=-]+", "_", "-".join(["", env, *(arguments or [])]))[:100] if env else ""
-    )
+    # A variation has its own title and files, so that it can stand beside the original.
+    words = [env, *(arguments or []), *[f"policy={policy}"] * (policy != "uniform")] if env else []
+    suffix = re.sub(r"[^\w.=-]+", "_", "-".join(["", *words]))[:150]
     settings = {"seed": seed} | ({"runs": runs} if runs else {})
     for name in chosen:
         result = figures.reproduce(name, chain, **settings)
-        print(*result.save(output / f"{name}{variation}"), flush=True)
+        if words:
+            result.figure.suptitle(f"{result.figure.get_suptitle()}\non {plain(', '.join(words))}")
+        print(*result.save(output / f"{name}{suffix}"), flush=True)

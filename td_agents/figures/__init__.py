@@ -9,6 +9,7 @@ from typing import Any
 
 from td_agents.figures import aggregation, boyan, long_walk, short_walk, sutton_1988, theory
 from td_agents.figures.result import Reproduction
+from td_envs import Chain
 
 __all__ = ["FIGURES", "Reproduction", "reproduce"]
 
@@ -41,7 +42,15 @@ def reproduce(name: str, chain: Any = None, **options: Any) -> Reproduction:
     >>> bool(data.loc[data["rms"].idxmin(), "lambda"] < 0.5)
     True
     """
-    return protocol(name)(chain, **options)
+    function = protocol(name)
+    if chain is not None:
+        chain = chain if isinstance(chain, Chain) else Chain.from_env(chain)
+        if (stuck := chain.live & chain.trapped).any():
+            raise ValueError(
+                "the figures need episodes that end, but from these states none does: "
+                + chain.names.describe(stuck.nonzero()[0])
+            )
+    return function(chain, **options)
 
 
 def protocol(name: str) -> Callable[..., Reproduction]:
@@ -66,4 +75,5 @@ def script(name: str) -> str:
     """The source of a program that draws the figure: its module, and a call."""
     function = protocol(name)
     source = inspect.getsource(inspect.getmodule(function) or function)
-    return f'{source}\n\nif __name__ == "__main__":\n    {function.__name__}().save("my-{name}")\n'
+    call = f'print(*{function.__name__}().save("my-{name}"))'
+    return f'{source}\n\nif __name__ == "__main__":\n    {call}\n'

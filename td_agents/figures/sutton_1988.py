@@ -34,7 +34,8 @@ def figure_4(chain: Chain | None = None, *, runs: int = 100, seed: int = 0) -> R
     """Error against the step size, after one presentation of ten walks."""
     data = one_presentation(chain, [0, 0.3, 0.8, 1], np.arange(13) / 20, runs, seed)
     figure, [ax] = canvas("Sutton 1988, figure 4: one presentation")
-    plots.error_curves(data, "step_size", "rms", ax, by="weighting", top=3 * data["rms"].iloc[0])
+    top = min(3 * data["rms"].iloc[0], 1.05 * data["rms"].max())  # the first row has α = 0
+    plots.error_curves(data, "step_size", "rms", ax, by="weighting", top=top)
     return Reproduction(figure, data)
 
 

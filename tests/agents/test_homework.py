@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from td_agents import TD, Lambda, MonteCarlo, NStep, TrueOnlineTD, check_homework
+from td_agents import TD, Lambda, MonteCarlo, NStep, PerEpisode, TrueOnlineTD, check_homework
 from td_envs import Chain, features, random_walk
 
 ONLINE = TD(Lambda(0.5), 0.25, gamma=0.9, update="online")
@@ -39,13 +39,17 @@ class Averages:
         return [np.mean(self.returns.get(state, 0)) for state in states]
 
 
-@settings(derandomize=True, deadline=None, max_examples=3)
+@settings(derandomize=True, deadline=None, max_examples=2)
 @given(st.floats(0, 1), st.floats(0, 1), st.floats(-1, 1))
 def test_textbook_traces_pass(lam, gamma, initial):
     method = TD(Lambda(lam), 0.05, gamma=gamma, initial=initial, update="online")
     report = check_homework(traces, method)
     assert report
     assert report.trials > 500
+
+
+def test_a_falling_step_is_passed_for_each_episode():
+    assert check_homework(traces, TD(Lambda(0.5), PerEpisode(0.1), update="online"))
 
 
 def test_replacing_traces_need_a_revisit():

@@ -149,4 +149,6 @@ def test_names(tmp_path):
         run("sutton-3", "suton", "-o", tmp_path)
     with pytest.raises(ValueError, match="need --env"):
         run("--set", "n_states=9", "-o", tmp_path)
+    with pytest.raises(ValueError, match="need episodes that end"):
+        reproduce("sutton-3", Chain([[0, 1], [1, 0]]))
     assert not list(tmp_path.iterdir())

@@ -1,0 +1,1 @@
+"""A checker for students' own implementations."""
