@@ -5,7 +5,7 @@ python benchmarks/wide.py [part of a name]
 
 import sys
 import tempfile
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -31,7 +31,7 @@ def episodes(n_steps):
 
 
 def learning(make, data=episodes):
-    return STEPS, lambda n: lambda batch=data(n): make().learn(batch).predict(batch[0].observations)
+    return on_each(data, lambda batch: make().learn(batch).predict(batch[0].observations), STEPS)
 
 
 def one_episode(n):
@@ -44,12 +44,12 @@ def vectors(n):
     return envs.Episodes.from_arrays(seen, own.rewards, own.lengths, own.terminated)
 
 
-def on_chains(build, call, sizes=STATES):
-    return sizes, lambda n: lambda chain=build(n): call(chain)
+def on_each(build, call, sizes=STATES):
+    return sizes, lambda n: partial(call, build(n))
 
 
 def on_episodes(call):
-    return STEPS, lambda n: lambda batch=episodes(n): call(batch)
+    return on_each(episodes, call, STEPS)
 
 
 def feed(batch):
@@ -106,17 +106,17 @@ JOBS = {
     "evaluate (steps)": on_episodes(agents.evaluate),
     "Episodes.save and load (steps)": on_episodes(saved),
     "collect (steps)": on_episodes(lambda b: envs.collect(envs.ChainEnv(CHAIN), len(b), seed=0)),
-    "values, walk (states)": on_chains(envs.random_walk, envs.Chain.values),
-    "values, grid (states)": on_chains(grid, envs.Chain.values),
-    "values, random (states)": on_chains(envs.random_chain, envs.Chain.values),
-    "visits, random (states)": on_chains(envs.random_chain, envs.Chain.visits),
-    "Chain.save and load (states)": on_chains(envs.random_chain, saved),
-    "analyze (states)": on_chains(
+    "values, walk (states)": on_each(envs.random_walk, envs.Chain.values),
+    "values, grid (states)": on_each(grid, envs.Chain.values),
+    "values, random (states)": on_each(envs.random_chain, envs.Chain.values),
+    "visits, random (states)": on_each(envs.random_chain, envs.Chain.visits),
+    "Chain.save and load (states)": on_each(envs.random_chain, saved),
+    "analyze (states)": on_each(
         envs.random_chain,
         lambda c: agents.analyze(c, TD(Lambda(0.8), 0.01)).stable,
         (10, 100, 1000),
     ),
-    "mse of 100 episodes (states)": on_chains(
+    "mse of 100 episodes (states)": on_each(
         envs.random_chain, lambda c: agents.analyze(c, TD(Lambda(0.8), 0.01)).mse(100), (5, 20, 200)
     ),
     "compare, TD and LSTD (runs)": by_runs(

@@ -51,3 +51,9 @@ def test_example_runs(script, monkeypatch, capsys):
 def test_notebook_runs(path):
     notebook = NotebookClient(nbformat.read(path, as_version=4), timeout=300).execute()
     assert any(cell.get("outputs") for cell in notebook.cells)
+
+
+def test_the_reference_is_current():
+    script = runpy.run_path(str(ROOT / "docs" / "make_reference.py"))
+    written = script["PAGE"].read_text(encoding="utf-8")
+    assert written == script["page"](), "run python docs/make_reference.py"

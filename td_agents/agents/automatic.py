@@ -12,11 +12,11 @@ import numpy as np
 
 from td_agents.kernels.arguments import Steps
 from td_agents.weightings import Filter, Weighting
-from td_envs.checks import Bools, Floats, Ints
+from td_envs.checks import Bools, Floats, Ints, frozen
+from td_envs.compiled import kernel
 
 _JUDGED_ROWS = 200
-_UNKNOWN_LENGTH = 1e6
-_OVERLAP_POWER = 1 / 3
+_UNKNOWN_LENGTH = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -77,23 +77,42 @@ class AutomaticRule:
         self, past: Experience, lengths: Ints, terminated: Bools
     ) -> tuple[Floats, Floats, Floats]:
         """For each episode: f(q), F, and what a visit counts for where features overlap."""
-        finished = number = past.episodes + np.arange(1.0, lengths.shape[-1] + 1)
-        taken = past.steps + lengths.cumsum(axis=-1, dtype=np.float64)
-        ended = past.terminations + terminated.cumsum(axis=-1)
-        if not self.looks_ahead:
-            taken, ended, finished = taken - lengths, ended - terminated, number - 1
-            unknown = finished == 0
-            taken, ended = np.where(unknown, _UNKNOWN_LENGTH, taken), ended + unknown
-            finished = finished + unknown
-        taken = np.maximum(taken, 1)
-        # q is the chance of going on. A cut-off stops the filter, but does not leave the chain.
-        slowest = np.abs(
-            (1 - self.gamma * taken / (taken + ended))
-            * self.shape.at(self.gamma * taken / (taken + finished))
-        )
-        gains = np.full(lengths.shape, self.gain)
-        if self.shape.poles == (1, 1) and self.gamma == 1:  # F is infinite; an episode is not
-            reach = np.maximum(taken / finished, lengths * self.looks_ahead)
-            gains = 2 * reach * np.abs(self.shape.taps).sum()
-        # Overlapping features add slow modes that f does not see, so their steps fall more slowly.
-        return slowest.ravel(), gains.ravel(), number**-_OVERLAP_POWER
+        shape, runs = self.shape, lengths.reshape(-1, lengths.shape[-1])
+        slowest, gains, overlap = out = np.empty((3, lengths.size))
+        gain = np.inf if shape.poles == (1, 1) and self.gamma == 1 else self.gain
+        poles = (*map(float, shape.poles), 0.0, 0.0)[:2]
+        _follow(
+            runs, frozen(terminated.reshape(runs.shape)), past.episodes, past.steps,
+            past.terminations, poles, shape.delays, shape.taps[0], self.gamma, gain,
+            self.looks_ahead, out,
+        )  # fmt: skip
+        return slowest, gains, overlap
+
+
+@kernel
+def _follow(
+    lengths: Ints, terminated: Bools, episodes: int, steps: int, terminations: int,
+    poles: tuple[float, ...], delays: Ints, taps: Floats, gamma: float, gain: float,
+    looks_ahead: bool, out: Floats,
+) -> None:  # fmt: skip
+    for run in range(len(lengths)):
+        n_steps, n_ended = steps, terminations
+        for e in range(lengths.shape[1]):
+            length, ends = lengths[run, e], terminated[run, e]
+            finished = episodes + e + looks_ahead
+            taken, ended = max(n_steps + length * looks_ahead, 1), n_ended + ends * looks_ahead
+            if finished == 0:
+                taken, ended, finished = _UNKNOWN_LENGTH, 1, 1
+            n_steps, n_ended = n_steps + length, n_ended + ends
+            # q is the chance of going on. A cut-off stops the filter, but does not leave the chain.
+            q, z, h = gamma * taken / (taken + ended), gamma * taken / (taken + finished), 0.0
+            for tap in range(len(delays)):
+                h += taps[tap] * z ** delays[tap]
+            place = run * lengths.shape[1] + e
+            out[0, place] = abs((1 - q) * h / ((1 - poles[0] * z) * (1 - poles[1] * z)))
+            # At λ = μ = 1, F is infinite, but an episode is not.
+            out[1, place] = (
+                gain if gain < np.inf else 2 * max(taken / finished, length * looks_ahead)
+            )
+            # Overlapping features add slow modes that f does not see, so their steps fall slower.
+            out[2, place] = 1 / np.cbrt(episodes + e + 1.0)

@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
 from td_agents.kernels.arguments import FeatureRows, Steps
-from td_agents.kernels.updates import compress
 from td_envs import Episodes, checks
 from td_envs.checks import Floats, Ints, frozen
+from td_envs.compiled import kernel
 from td_envs.numbering import Numbering, is_discrete
 
 
@@ -174,3 +174,15 @@ def as_sparse(phi: FeatureRows, n_features: int) -> sparse.csr_array:
     """A view of `phi` as a SciPy matrix."""
     shape = len(phi.starts) - 1, n_features
     return sparse.csr_array((phi.values, phi.columns, phi.starts), shape=shape)
+
+
+@kernel
+def compress(dense: Floats, first_row: int, phi: FeatureRows) -> None:
+    """Write the entries of `dense` that are not zero into `phi`, from `first_row` on."""
+    place = phi.starts[first_row]
+    for row in range(len(dense)):
+        for column in range(dense.shape[1]):
+            if dense[row, column] != 0:
+                phi.columns[place], phi.values[place] = column, dense[row, column]
+                place += 1
+        phi.starts[first_row + row + 1] = place

@@ -9,7 +9,7 @@ import numba
 import numpy as np
 
 from td_agents.agents.base import grown
-from td_agents.agents.encoding import Encoder, as_dense, empty_rows
+from td_agents.agents.encoding import Encoder, as_dense, compress, empty_rows
 from td_agents.kernels import updates
 from td_agents.kernels.arguments import EPISODE, N_ACTIVE, FeatureRows, Steps
 from td_envs import Episode, Episodes, checks
@@ -129,7 +129,7 @@ class Stream:
         own = slice(self.phi.starts[place], self.phi.starts[place + 1])
         joined = vectors[0][vectors[0] != 0].tobytes() == self.phi.values[own].tobytes()
         if joined or not self.time or self._forgets():
-            updates.compress(frozen(vectors), place, self.phi)
+            compress(frozen(vectors), place, self.phi)
         return encoder, joined
 
     def _make_room(self) -> None:

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future
 from contextlib import ExitStack, contextmanager
+from importlib.util import find_spec
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -73,7 +74,7 @@ def progress_bar(title: str, total: int, wanted: bool) -> Iterator[Callable[[flo
             from rich.progress import Progress
 
             console = Console(stderr=True)
-            shown = console.is_terminal or console.is_jupyter
+            shown = find_spec("ipywidgets") if console.is_jupyter else console.is_terminal
             bar = Progress(console=console, transient=True, redirect_stdout=False)
             bars.append(
                 (stack.enter_context(bar) if shown else bar, bar.add_task(title, total=total))

@@ -48,6 +48,8 @@ def _element(array: Any) -> Any:
 def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     kind = signature.args[0]
     array = context.make_array(kind)(context, builder, args[0])
+    if context.enable_boundscheck:
+        cgutils.do_boundscheck(context, builder, args[1], builder.extract_value(array.shape, 0), 0)
     if kind.ndim == 1:
         return cgutils.get_item_pointer(context, builder, kind, array, [args[1]])
     return builder.gep(builder.bitcast(array.data, _VECTOR.as_pointer()), [args[1]])

@@ -247,7 +247,7 @@ def _count_visit(phi: Phi, steps: Steps, e: int, t: int, visits: Visits, slowest
         for place in _span(phi, row):
             i, x = _entry(phi, place)
             crowding += abs(x) / visits.table[np.uint64(i), SCALE]
-        share = visits.overlap[e % len(visits.overlap)] if len(_span(phi, row)) > 1 else 1.0
+        share = visits.overlap[e] if len(_span(phi, row)) > 1 else 1.0
     for place in _span(phi, row):
         i, x = _entry(phi, place)
         own = visits.table[np.uint64(i)]
@@ -401,15 +401,3 @@ def filter_rollout(
                 for u in range(begin, t + 1):
                     out[u, j] += _base(values, u * n + j)
                 begin = t + 1
-
-
-@kernel
-def compress(dense: Floats, first_row: int, phi: FeatureRows) -> None:
-    """Write the entries of `dense` that are not zero into `phi`, from `first_row` on."""
-    place = phi.starts[first_row]
-    for row in range(len(dense)):
-        for column in range(dense.shape[1]):
-            if dense[row, column] != 0:
-                phi.columns[place], phi.values[place] = column, dense[row, column]
-                place += 1
-        phi.starts[first_row + row + 1] = place

@@ -108,7 +108,7 @@ def test_memory_does_not_grow_with_the_runs():
             tracemalloc.stop()
 
     peak(400)
-    assert peak(20_000) < 1.3 * peak(4_000)
+    assert peak(50_000) < peak(400) + 4e6  # each run's errors would take 16 MB
 
 
 class Interrupted(ThreadPoolExecutor):
