@@ -71,6 +71,10 @@ class Weighting(ABC):
     def filter(self, length: int = 1) -> Filter:
         """The undiscounted filter, valid for episodes of up to `length` steps."""
 
+    def __repr__(self) -> str:
+        settings = ", ".join(f"{k}={v!r}" for k, v in vars(self).items() if not k.startswith("_"))
+        return f"{type(self).__name__}({settings})"
+
     def h(self, n: int, t: int = 0) -> Floats:
         """h_tj for j = 0, …, n − 1: the weight of the TD error j steps after time t."""
         own = self.filter(checks.count("t", t, 0) + checks.count("n", n, 0))

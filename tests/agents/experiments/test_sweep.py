@@ -101,14 +101,14 @@ def test_divergence_is_marked_and_the_rest_goes_on(update, tmp_path):
 def test_memory_does_not_grow_with_the_runs():
     def peak(runs):
         tracemalloc.start()
-        sweep(WALK, [Lambda(0.5)], [0.1, 0.2], episodes=20, runs=runs, seed=0, progress=False)
+        sweep(WALK, [Lambda(0.5)], [0.1] * 32, episodes=20, runs=runs, seed=0, progress=False)
         try:
             return tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()
 
     peak(400)
-    assert peak(50_000) < peak(400) + 4e6  # each run's errors would take 16 MB
+    assert peak(20_000) < peak(400) + 20e6  # keeping each run's errors would take 100 MB
 
 
 class Interrupted(ThreadPoolExecutor):
