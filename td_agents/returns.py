@@ -1,6 +1,5 @@
 """Weighted returns for rollout arrays."""
 
-from collections.abc import Hashable
 from functools import lru_cache
 from typing import Any
 
@@ -9,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from td_agents.kernels.arguments import Method
 from td_agents.kernels.updates import filter_rollout
-from td_agents.weightings import Weighting, checked_weighting
+from td_agents.weightings import Lambda, LambdaMu, Mixture, NStep, Weighting, checked_weighting
 from td_envs import checks
 from td_envs.checks import Bools, Floats, frozen
 
@@ -85,7 +84,7 @@ def _filter(
     if x.ndim not in (1, 2):
         raise ValueError(f"expected arrays of shape (T,) or (T, n_envs), not {x.shape}")
     shape, gamma = (len(x), x.shape[1] if x.ndim == 2 else 1), checks.discount(gamma)
-    if getattr(weighting, "depends_on_t", True) or not isinstance(weighting, Hashable):
+    if type(weighting) not in (Lambda, LambdaMu, NStep, Mixture):  # it may change, or depend on t
         begins = np.flatnonzero(np.insert(ends.reshape(shape).T, 0, True, axis=1))
         longest = np.diff(begins, append=(shape[0] + 1) * shape[1]).max(initial=1)
         method = Method.of([checked_weighting(weighting).filter(int(longest))], gamma)

@@ -52,7 +52,7 @@ def as_schedule(step_size: Any) -> Schedule | None:
     """Every form of `step_size` as a schedule, and None for "auto"."""
     if isinstance(step_size, PerEpisode | PerVisit):
         return step_size
-    if not isinstance(step_size, str):
+    if not (step_size is None or isinstance(step_size, str) or callable(step_size)):
         return PerEpisode(step_size, power=0)
     if step_size != "auto":
         raise ValueError(

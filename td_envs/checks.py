@@ -21,6 +21,8 @@ ROUNDING = 10 * float(np.finfo(np.float32).eps)
 
 def number(name: str, value: object, low: float = -math.inf, high: float = math.inf) -> float:
     """Return `value` as a finite float in [low, high]."""
+    if isinstance(value, np.bool_ | np.ndarray) and value.size == 1:
+        value = value.item()
     if not isinstance(value, Real):
         raise TypeError(f"{name} must be a number, not {value!r}")
     result = float(value)

@@ -52,6 +52,10 @@ class Numbering:
             known = self._label_rows
             added = tuple(label for label in labels if label not in known)
             grown = Numbering(self.n_states + len(added), (*known, *added)) if added else self
+            if added:  # copying the lookup is many times quicker than rebuilding it
+                vars(grown)["_label_rows"] = known | {
+                    x: row for row, x in enumerate(added, len(known))
+                }
             return grown, frozen(grown.rows(labels)[seen])
         space = episodes.space
         if space is None:

@@ -73,13 +73,18 @@ class AutomaticRule:
         span = float(np.abs(shape.at(gamma * (1 - 1e-9)))) if update == "online" else 1.0
         return replace(rule, fading=math.log(1 - 1 / span) if span > 1 + 1e-6 else -50.0)
 
+    @property
+    def growth(self) -> float:
+        """At λ = μ = 1, F is infinite; this many times the episode's length stands in for it."""
+        return 2.0 * (self.shape.poles == (1, 1) and self.gamma == 1)
+
     def per_episode(
         self, past: Experience, lengths: Ints, terminated: Bools
     ) -> tuple[Floats, Floats, Floats]:
         """For each episode: f(q), F, and what a visit counts for where features overlap."""
         shape, runs = self.shape, lengths.reshape(-1, lengths.shape[-1])
         slowest, gains, overlap = out = np.empty((3, lengths.size))
-        gain = np.inf if shape.poles == (1, 1) and self.gamma == 1 else self.gain
+        gain = np.inf if self.growth else self.gain
         poles = (*map(float, shape.poles), 0.0, 0.0)[:2]
         _follow(
             runs, frozen(terminated.reshape(runs.shape)), past.episodes, past.steps,
@@ -110,7 +115,6 @@ def _follow(
                 h += taps[tap] * z ** delays[tap]
             place = run * lengths.shape[1] + e
             out[0, place] = abs((1 - q) * h / ((1 - poles[0] * z) * (1 - poles[1] * z)))
-            # At λ = μ = 1, F is infinite, but an episode is not.
             out[1, place] = (
                 gain if gain < np.inf else 2 * max(taken / finished, length * looks_ahead)
             )

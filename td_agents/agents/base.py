@@ -44,20 +44,22 @@ def batches(episodes: Episode | Iterable[Episode | Episodes]) -> Iterator[Episod
     if isinstance(episodes, Episode | Episodes):
         yield as_episodes(episodes)
         return
-    waiting: list[Episode] = []
+    waiting: list[Episode | Episodes] = []
     n_steps, streaming = 0, not isinstance(episodes, Sized)
     for item in episodes:
-        if isinstance(item, Episodes):
-            yield Episodes(waiting)
-            yield item
-            waiting, n_steps = [], 0
-            continue
         waiting.append(item)
-        n_steps += len(item) + 1 if isinstance(item, Episode) else 0
+        n_steps += len(item.observations) if isinstance(item, Episode | Episodes) else 0
         if streaming and n_steps >= _BATCH_STEPS:
-            yield Episodes(waiting)
+            yield _joined(waiting)
             waiting, n_steps = [], 0
-    yield Episodes(waiting)
+    yield _joined(waiting)
+
+
+def _joined(items: list[Any]) -> Episodes:
+    if not any(isinstance(item, Episodes) for item in items):
+        return Episodes(items)
+    parts = [item if isinstance(item, Episodes) else Episodes([item]) for item in items]
+    return parts[0] if len(parts) == 1 else Episodes.concatenate(parts)
 
 
 def grown(array: NDArray[Any], size: int, fill: float = 0) -> NDArray[Any]:
@@ -101,9 +103,9 @@ class LinearAgent(ABC):
     def learn(self, episodes: Episode | Iterable[Episode | Episodes]) -> Self:
         """Learn from one episode, from `Episodes`, or from any iterable or stream of them."""
         for batch in batches(episodes):
-            if len(batch):
+            if batch.n_steps:
                 self._learn(batch)
-                self.n_episodes += len(batch)
+            self.n_episodes += len(batch)
         return self
 
     def predict(self, observations: ArrayLike) -> Floats:
@@ -111,9 +113,11 @@ class LinearAgent(ABC):
         encoder, seen = self._encoder, np.asarray(observations)
         if seen.size == 0:
             return np.zeros(0)
-        undecided = encoder.n_weights == 0 and (seen.ndim > 1 or seen.dtype.kind == "f")
-        if undecided or not encoder.is_table:
-            design = encoder.design(seen)
+        untrained = encoder.is_table and encoder.n_weights == 0
+        if untrained and seen.ndim > 1 and seen.dtype.kind == "i":  # tuples, whose space is unknown
+            return np.full(len(seen), self._fill)
+        if not encoder.is_table or (untrained and seen.dtype.kind == "f"):
+            design = encoder.design(observations)
             self._check_size(encoder.sized(design))
             n = design.shape[1]
             return np.asarray(design @ grown(self._current(), n, self._fill)[:n])

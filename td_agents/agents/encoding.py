@@ -1,7 +1,7 @@
 """Turn observations into rows of a table or of a feature matrix."""
 
 import math
-from copy import deepcopy
+from copy import copy, deepcopy
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -95,8 +95,12 @@ class Encoder:
         given: Any = observations.tolist() if observations.ndim == 1 else observations
         if self.numbering.sizes is not None:
             given = map(tuple, observations.tolist())
-        found = [self.features(observation) for observation in given]
-        if found and sparse.issparse(found[0]):
+        return self._called_on(given)
+
+    def _called_on(self, observations: Any) -> Any:
+        # The function may fill the same buffer each time.
+        found = [copy(self.features(observation)) for observation in observations]
+        if sparse.issparse(found[0]):
             return sparse.vstack([row.reshape((1, -1)) for row in found], format="csr")
         return checks.finite("the features", found).reshape(len(found), -1)
 
@@ -122,7 +126,13 @@ class Encoder:
         if self.matrix is not None:
             return as_sparse(self.matrix, self.n_weights)[self.rows(observations)]
         seen = np.atleast_1d(observations)
-        if self.numbering.labels is not None:
+        if (
+            self.features is not None
+            and isinstance(observations, list)
+            and isinstance(observations[0], tuple)
+        ):
+            return self._called_on(observations)
+        if self.numbering.labels is not None or seen.dtype.kind == "U":
             seen = self.numbering.rows(seen)
             if (seen >= self.numbering.n_states).any():
                 raise ValueError("unknown state: no episode had one of these labels")

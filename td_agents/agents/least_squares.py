@@ -22,7 +22,8 @@ class LSTD(LinearAgent):
     """Least-squares TD with any weighting: solves Σ_t φ(s_t) g_t = 0 over all episodes so far.
 
     It keeps a dense matrix, so it takes up to 5,000 weights. Those that the episodes leave open
-    stay at `initial`.
+    stay at `initial`. If the equations contradict each other, as when cut-off episodes only ever
+    circle among paying states at gamma = 1, it takes their least-squares solution.
     """
 
     def __init__(
@@ -43,9 +44,7 @@ class LSTD(LinearAgent):
                 f"LSTD takes up to {MAX_WEIGHTS:,} weights, not {n:,}; use TD, or for a table "
                 "ModelBased, which equals LSTD(0)"
             )
-        self.weighting.filter(
-            int(batch.lengths.max()) + 1
-        )  # a function may refuse; nothing is lost
+        self.weighting.filter(int(batch.lengths.max()))  # a function may refuse; nothing is lost
         self._adopt(encoder, steps)
         if len(self._vector) < n:
             self._vector, self._squares = grown(self._vector, n), grown(self._squares, n)

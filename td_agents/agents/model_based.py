@@ -13,9 +13,9 @@ from td_envs.model.solver import Flow
 
 
 class ModelBased(LinearAgent):
-    """Counts the moves and solves the fitted chain. It equals tabular LSTD(0), and is sparse.
+    """Counts the moves and solves the fitted chain. It is a sparse tabular LSTD(0).
 
-    A state stays at `initial` until the episodes show a way on from it.
+    A state stays at `initial` until the episodes show a way on from it; at gamma = 1, a way out.
     """
 
     def __init__(self, *, gamma: float = 1.0, initial: Any = 0.0) -> None:

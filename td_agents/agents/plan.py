@@ -106,11 +106,14 @@ class Plan:
     ) -> tuple[Pace, Visits | None]:
         schedule, factors = self.schedules[0], _ONE
         if schedule is None:
-            slowest, gains, overlap = self._rule.per_episode(past, lengths, terminated)
-            visits = Visits(table, past.episodes, 1.0, 0.0, True, gains, overlap, self._rule.fading)
+            rule = self._rule
+            slowest, gains, overlap = rule.per_episode(past, lengths, terminated)
+            visits = Visits(
+                table, past.episodes, 1.0, 0.0, True, gains, rule.growth, overlap, rule.fading
+            )
             return Pace(self._alpha, slowest), visits
         if isinstance(schedule, PerVisit):
-            visits = Visits(table, 0, schedule.power, schedule.delay, False, _ONE, _ONE, 0.0)
+            visits = Visits(table, 0, schedule.power, schedule.delay, False, _ONE, 0.0, _ONE, 0.0)
             return Pace(self._alpha, factors), visits
         if schedule.power:
             factors = schedule.factors(past.episodes + np.arange(1, lengths.shape[-1] + 1))

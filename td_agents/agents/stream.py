@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, cast
 
@@ -16,7 +17,8 @@ from td_envs import Episode, Episodes, checks
 from td_envs.checks import Floats, frozen
 
 _OPEN_ENDED, _ROOM = 2**60, 256
-_INTS, _VECTORS = frozenset([int, np.int64, np.int32]), (np.ndarray, list)
+_Vet = Callable[[Encoder], None]
+_INTS = frozenset([int, np.int64, np.int32])
 _COMPILED: dict[tuple[type, ...], Callable[..., None]] = {}
 
 
@@ -50,28 +52,31 @@ class Stream:
             frozen(self.rows), frozen(self.rewards), frozen(self.offsets), frozen(self.terminated)
         )
 
-    def add(self, state: Any, reward: Any, after: Any, terminated: bool, ends: bool) -> Encoder:
-        """Check a transition and make it the waiting one. Returns an encoder that covers it."""
+    def add(
+        self, state: Any, reward: Any, after: Any, terminated: bool, ends: bool, vet: _Vet
+    ) -> Encoder:
+        """Check a transition and make it the waiting one. Returns an encoder that covers it.
+
+        `vet` may refuse a new encoder. Nothing that the kernel reads changes before that.
+        """
         if type(reward) is not float or not math.isfinite(reward):
-            reward = _checked_reward(reward)
+            reward = float(reward) if type(reward) is int else checks.number("reward", reward)
         rows, place = self.rows, self.time - self.dropped
         if place + 2 > len(rows):
             self._make_room()
             rows, place = self.rows, self.time - self.dropped
         encoder, n = self.encoder, self._n_numbered
         if type(state) in _INTS and type(after) in _INTS and 0 <= state < n and 0 <= after < n:
-            row, next_row, joined = state, after, state == rows.item(place)
-        elif encoder.matrix is not None or (encoder.is_table and not isinstance(state, _VECTORS)):
+            row, next_row = state, after
+        elif self._names_a_row(state):
             encoder, row, next_row = self._rows_of(state, after, terminated)
-            joined = row == rows[place]
+            vet(encoder)
         else:
-            encoder, joined = self._write_vectors(state, after, terminated, place)
+            encoder = self._write_vectors(state, after, terminated, place, vet)
             row, next_row = place, place + 1
-        if not joined and self.time and not self._forgets():
-            raise ValueError(
-                f"this transition starts from {state!r}, which is not where the last one ended. "
-                "Pass terminated or truncated as True at the end of each episode"
-            )
+            rows[place] = row
+        if row != rows.item(place):
+            self._allow_jump(state)
         rows[place], rows[place + 1], self.rewards[place] = row, next_row, reward
         self.newest = row, next_row
         if ends:
@@ -95,42 +100,59 @@ class Stream:
             if encoder.matrix is not None:
                 self._n_numbered = len(encoder.matrix.starts) - 1
 
-    def _forgets(self) -> bool:
-        """Whether no earlier step matters, so that transitions need not connect."""
-        return self.history == 0 and self.cursor[N_ACTIVE] == 0
+    def _allow_jump(self, state: Any) -> None:
+        """Transitions need not connect, but only where no earlier step still matters."""
+        if self.time and (self.history or self.cursor[N_ACTIVE]):
+            raise ValueError(
+                f"this transition starts from {state!r}, which is not where the last one ended. "
+                "Pass terminated or truncated as True at the end of each episode"
+            )
+
+    def _names_a_row(self, state: Any) -> bool:
+        encoder = self.encoder
+        if not encoder.is_table:
+            return encoder.matrix is not None
+        return (
+            isinstance(state, tuple) or np.ndim(state) == 0 or encoder.numbering.sizes is not None
+        )
 
     def _rows_of(self, state: Any, after: Any, terminated: bool) -> tuple[Encoder, int, int]:
-        encoder, numbering = self.encoder, self.encoder.numbering
-        if numbering.labels is not None and isinstance(state, str):
-            rows = numbering.rows([state, after])
-            if rows.max() < numbering.n_states:
-                return encoder, int(rows[0]), int(rows[1])
-        if numbering.first != (0,) or numbering.sizes is not None:
-            rows = encoder.rows([state, after])
-            if rows.max() >= numbering.n_states:
-                raise ValueError(f"unknown state {state!r} or {after!r}")
-        elif isinstance(state, tuple):
+        encoder = self.encoder
+        if terminated and (after is None or not encoder.is_table):
+            after = state  # it is never looked up
+        if isinstance(state, tuple) and encoder.numbering.sizes is None:
             raise ValueError("tuples need their space: learn one collected episode first")
-        elif not isinstance(state, str) and numbering.labels is not None:
-            rows = encoder.rows([state, after])
-        else:
-            encoder, (rows, *_), _ = encoder.encode(
-                Episodes([Episode([state, after], [0], terminated)])
-            )
+        if isinstance(state, str):
+            encoder = self._with_labels(state, after)
+        numbering = encoder.numbering
+        if numbering.labels is None and numbering.first == (0,) and numbering.sizes is None:
+            encoder, (rows, *_), _ = encoder.encode(_one_step(state, after))
+        elif (rows := encoder.rows([state, after])).max() >= numbering.n_states:
+            raise ValueError(f"unknown state {state!r} or {after!r}")
         return encoder, int(rows[0]), int(rows[1])
 
+    def _with_labels(self, state: str, after: Any) -> Encoder:
+        numbering = self.encoder.numbering
+        if numbering.labels and numbering.rows([state, after]).max() < numbering.n_states:
+            return self.encoder
+        return replace(self.encoder, numbering=numbering.extended(_one_step(state, after))[0])
+
     def _write_vectors(
-        self, state: Any, after: Any, terminated: bool, place: int
-    ) -> tuple[Encoder, bool]:
-        vectors = as_dense(self.encoder.design([state] if terminated else [state, after]))
-        encoder = self.encoder.sized(vectors)
+        self, state: Any, after: Any, terminated: bool, place: int, vet: _Vet
+    ) -> Encoder:
+        encoder, seen = self.encoder, [state] if terminated else [state, after]
+        if isinstance(state, str):
+            encoder = self._with_labels(state, seen[-1])
+        vectors = as_dense(encoder.design(seen))
+        vet(encoder := encoder.sized(vectors))
         if self.phi is None:
             self.phi = empty_rows(len(self.rows), len(self.rows) * vectors.shape[1])
-        own = slice(self.phi.starts[place], self.phi.starts[place + 1])
-        joined = vectors[0][vectors[0] != 0].tobytes() == self.phi.values[own].tobytes()
-        if joined or not self.time or self._forgets():
-            compress(frozen(vectors), place, self.phi)
-        return encoder, joined
+        own, expected = slice(*self.phi.starts[place : place + 2]), np.zeros(vectors.shape[1])
+        expected[self.phi.columns[own]] = self.phi.values[own]
+        if expected.tobytes() != (vectors[0] + 0.0).tobytes():  # adding 0 turns −0 into 0
+            self._allow_jump(state)
+        compress(frozen(vectors), place, self.phi)
+        return encoder
 
     def _make_room(self) -> None:
         shift = max(self.time - self.dropped - self.history, 0)
@@ -145,7 +167,5 @@ class Stream:
         self.offsets[0], self.run = -self.dropped, None
 
 
-def _checked_reward(reward: Any) -> float:
-    return (
-        float(reward) if type(reward) is int else checks.number("reward", np.asarray(reward).item())
-    )
+def _one_step(state: Any, after: Any) -> Episodes:
+    return Episodes([Episode([state, after], [0], terminated=False)])

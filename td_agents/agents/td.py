@@ -93,11 +93,14 @@ class TD(LinearAgent):
         The traces are cleared when `terminated` or `truncated` is true. States are numbers,
         labels or vectors; tuples need one earlier `learn`, which brings their space.
         """
+        if type(terminated) is not bool or type(truncated) is not bool:
+            terminated, truncated = _flag("terminated", terminated), _flag("truncated", truncated)
         stream, ends = self._stream or self._new_stream(), terminated or truncated
-        if self.weighting.depends_on_t:
-            self._plan.prepare(stream.time + 1)
+        if self.weighting.depends_on_t and stream.time.bit_count() <= 1:  # as the episode doubles
+            self._plan.prepare(2 * stream.time + 1)
             stream.run = None
-        encoder = stream.add(observation, reward, next_observation, terminated, ends)
+        vet = self._check_size
+        encoder = stream.add(observation, reward, next_observation, terminated, ends, vet)
         if stream.run is None or encoder is not self._encoder:
             self._bind(stream, encoder)
         if self._needs_roles:
@@ -111,7 +114,7 @@ class TD(LinearAgent):
         if ends:
             past = self._experience
             self._experience = Experience(
-                past.episodes + 1, past.steps + stream.time, past.terminations + bool(terminated)
+                past.episodes + 1, past.steps + stream.time, past.terminations + terminated
             )
             self.n_episodes += 1
             stream.restart()
@@ -124,10 +127,9 @@ class TD(LinearAgent):
         return Stream(self._encoder, int(self.weighting.filter().delays[-1]))
 
     def _bind(self, stream: Stream, encoder: Encoder) -> None:
-        self._check_size(encoder)
         self._adopt(encoder)
         self._stream, stream.encoder = stream, encoder
-        coming = np.ones(1, np.int64), np.zeros(1, np.bool_), stream.time + 1
+        coming = np.ones(1, np.int64), np.zeros(1, np.bool_), 1 << stream.time.bit_length()
         stream.bind(self._weights, self._arguments(*coming))
 
     def _learn(self, batch: Episodes) -> None:
@@ -190,11 +192,17 @@ class TD(LinearAgent):
         elif self.schedule is not None:
             cause = 'the step size is probably too large; try a smaller one, or "auto"'
         else:
-            cause = "the mean update is probably unstable, as features with a time limit can be"
+            cause = "the mean update is probably unstable (see analyze), or a reward is that large"
         return DivergenceError(
             f"{self.weighting} diverged in episode {self.n_episodes + 1:,}, with an error past "
             f"{RUNAWAY:g}: {cause}. The agent keeps its last finite weights"
         )
+
+
+def _flag(name: str, value: Any) -> bool:
+    if isinstance(value, dict) or np.size(value) != 1 or value not in (0, 1):
+        raise TypeError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
 
 
 class TrueOnlineTD(TD):

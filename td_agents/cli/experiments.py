@@ -113,7 +113,10 @@ def sweep(
     summary = result.summary()
     table = summary[["weighting"]].assign(
         **{
-            "best step size": [s if s == "auto" else f"{s:.3g}" for s in summary["best_step_size"]],
+            "best step size": [
+                s if s == "auto" else f"{s:.3g}".replace("nan", "-")
+                for s in summary["best_step_size"]
+            ],
             "mean RMS error ± s.e.": [
                 *map(_with_error, summary["mean_rms"], summary["mean_rms_se"])
             ],

@@ -15,7 +15,13 @@ from gymnasium import spaces
 from td_agents.agents.base import DivergenceError, LinearAgent, Predictor, UnsuitableEpisodes
 from td_agents.experiments.execution import in_order, progress_bar
 from td_agents.experiments.tables import Tabulated
-from td_agents.experiments.trials import Trials, error_shares, read_problem, standard_error
+from td_agents.experiments.trials import (
+    Trials,
+    divergence_level,
+    error_shares,
+    read_problem,
+    standard_error,
+)
 from td_envs import Chain, Episodes, checks
 from td_envs.checks import Floats, Ints, Seed
 from td_envs.environments.observations import observation_table, rows
@@ -148,7 +154,11 @@ def compare(
         seconds[name] = np.array([curve.seconds[:reached] for curve in own])
         noted = [curve.note for curve in own if curve.note]
         notes[name] = f"in {len(noted)} of {len(own)} runs: {noted[0]}" if noted else ""
-        if not noted and quotas[name] != (trials.runs, len(marks)):
+        first, last = np.sqrt(mse[name][:, [0, -1]]).mean(axis=0) if reached else (0, 0)
+        # The cheap test comes first, because the level takes two solves.
+        if not noted and last > 10 * first and last > divergence_level(chain, gamma, first):
+            notes[name] = "diverging; the step size may be too large"
+        elif not noted and quotas[name] != (trials.runs, len(marks)):
             notes[name] = "on a budget"
     return Comparison(trials, gamma, marks, mse, seconds, notes)
 

@@ -46,6 +46,12 @@ class Sweep(Tabulated):
     run_mse: Floats | None
     """With `keep_runs`: shape (weightings, step_sizes, runs, episodes)."""
 
+    @property
+    def names(self) -> list[str]:
+        """A distinct name for each weighting."""
+        names = [str(weighting) for weighting in self.weightings]
+        return [f"{n} #{i + 1}" if names.count(n) > 1 else n for i, n in enumerate(names)]
+
     def best(self, metric: Literal["mean_rms", "rms", "mse"] = "mean_rms") -> Best:
         """The best setting: over the whole curve, or by "rms" or "mse" after the last episode."""
         errors = {"mean_rms": self.mean_rms, "rms": self.rms[..., -1], "mse": self.mse[..., -1]}
@@ -64,7 +70,7 @@ class Sweep(Tabulated):
         i, j, e = np.indices(self.rms.shape).reshape(3, -1)
         steps = [float(s) if np.isscalar(s) and s != "auto" else str(s) for s in self.step_sizes]  # type: ignore[arg-type]
         columns: dict[str, Any] = {
-            "weighting": np.array([str(weighting) for weighting in self.weightings])[i],
+            "weighting": np.array(self.names)[i],
             "step_size": pd.Series(steps).to_numpy()[j],
             "episodes": e + 1,
         }
@@ -81,8 +87,11 @@ class Sweep(Tabulated):
         cells = np.arange(len(chosen)), chosen
         return pd.DataFrame(
             {
-                "weighting": map(str, self.weightings),
-                "best_step_size": [self.step_sizes[j] for j in chosen],
+                "weighting": self.names,
+                "best_step_size": [
+                    np.nan if self.diverged[i, j] else self.step_sizes[j]
+                    for i, j in enumerate(chosen)
+                ],
                 "mean_rms": self.mean_rms[cells],
                 "mean_rms_se": self.mean_rms_se[cells],
                 "last_rms": self.rms[..., -1][cells],

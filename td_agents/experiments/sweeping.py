@@ -12,11 +12,18 @@ from td_agents.experiments.blocks import MEAN_RMS_SQUARED, MSE, MSE_SQUARED, RMS
 from td_agents.experiments.checkpoints import Checkpoint, Progress, fingerprint, saved_entropy
 from td_agents.experiments.execution import in_order, progress_bar
 from td_agents.experiments.grid import Sweep
-from td_agents.experiments.trials import Trials, error_shares, read_problem, standard_error
+from td_agents.experiments.trials import (
+    Trials,
+    divergence_level,
+    error_shares,
+    read_problem,
+    standard_error,
+)
 from td_agents.schedules import Schedule, as_schedule
 from td_agents.weightings import Lambda, Weighting, checked_weighting
 from td_envs import Chain, checks
 from td_envs.checks import Seed
+from td_envs.environments.observations import rows
 from td_envs.files.archive import FilePath
 
 MAX_RESULTS = 50_000_000
@@ -54,7 +61,10 @@ def sweep(
     ((2, 2, 50), [[False, True], [False, True]])
     """
     chain, observed, max_steps = read_problem(chain, policy, max_steps)
-    if td_options.get("features") is None:
+    given = td_options.get("features")
+    if observed is not None and callable(given):
+        td_options["features"] = lambda state: given(rows(observed, state))
+    elif given is None:
         td_options["features"] = observed
     methods = tuple(map(checked_weighting, _listed("weightings", weightings)))
     steps = _listed("step_sizes", step_sizes)
@@ -78,7 +88,14 @@ def sweep(
     truth, shares = chain.values(model.gamma)[chain.live], error_shares(chain, weights)
     blocks = pack(methods, schedules, model)
     task = ChunkTask(
-        trials, blocks, phi, not callable(model.features), initial, truth, shares, keep_runs
+        trials,
+        blocks,
+        phi,
+        not (given is None or callable(given)),
+        initial,
+        truth,
+        shares,
+        keep_runs,
     )
     state = Progress(0, np.zeros((4, shape[0] * shape[1], shape[2])), [])
     file = None
@@ -110,8 +127,7 @@ def sweep(
 
     sums, n = state.sums.reshape(4, *shape), trials.runs
     first = initial if phi is None else as_sparse(phi, len(initial)) @ initial
-    returns = truth**2 + chain.return_variance(model.gamma)[chain.live]
-    scale = max(np.abs(first[np.flatnonzero(chain.live)] - truth).max(), returns.max() ** 0.5)
+    first_error = np.abs(first[np.flatnonzero(chain.live)] - truth).max()
     mean_total = sums[RMS].mean(axis=-1)
     return Sweep(
         trials,
@@ -123,7 +139,7 @@ def sweep(
         mse_se=standard_error(sums[MSE], sums[MSE_SQUARED], n),
         mean_rms=mean_total / n,
         mean_rms_se=standard_error(mean_total, sums[MEAN_RMS_SQUARED, ..., 0], n),
-        diverged=sums[RMS, ..., -1] / n > 10 * scale,
+        diverged=sums[RMS, ..., -1] / n > divergence_level(chain, model.gamma, first_error),
         run_mse=np.hstack(state.kept).reshape(*shape[:2], n, -1) if keep_runs else None,
     )
 
@@ -141,7 +157,9 @@ def _agent(weighting: Weighting, step_size: Any, options: dict[str, Any]) -> TD:
     if not isinstance(weighting, Lambda):
         raise ValueError(f"true online updates need Lambda weightings, not {weighting!r}")
     return TrueOnlineTD(
-        weighting.lam, step_size, **{k: options[k] for k in options.keys() - {"update"}}
+        weighting.lam,
+        step_size,
+        **{k: options[k] for k in options if k != "update" and options[k] is not None},
     )
 
 

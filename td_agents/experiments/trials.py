@@ -36,6 +36,12 @@ def error_shares(chain: Chain, weights: str) -> Floats:
     return np.asarray(shares / shares.sum())
 
 
+def divergence_level(chain: Chain, gamma: float, first_error: float) -> float:
+    """Ten times both the first error and the size of any state's return."""
+    squares = chain.values(gamma) ** 2 + chain.return_variance(gamma)
+    return 10 * max(first_error, float(squares[chain.live].max()) ** 0.5)
+
+
 def standard_error(total: Floats, squares: Floats, n: Any) -> Floats:
     """The standard error of a mean, from the sums of n values and of their squares."""
     with np.errstate(all="ignore"):

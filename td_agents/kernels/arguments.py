@@ -85,6 +85,8 @@ class Visits(NamedTuple):
     automatic: bool
     gains: Floats
     """For the automatic rule: F for each episode. Its f(q) is in `Pace.factors`."""
+    growth: float
+    """F is at least this many times the length of the episode so far."""
     overlap: Floats
     """How much a visit counts, in each episode, when several features share it."""
     fading: float

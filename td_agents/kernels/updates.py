@@ -265,7 +265,8 @@ def _count_visit(phi: Phi, steps: Steps, e: int, t: int, visits: Visits, slowest
         own[RECENT], own[TOTAL], own[SEEN_IN], own[SEEN_AT] = recent, total, number, t
         if phi is not None:  # a feature that happens to be small here must not get a huge step
             recent = max(recent, own[SCALE] ** 2 * crowding)
-        own[RATE] = 1 / max(visits.gains[e] * recent, slowest * total, 1e-300)
+        gain = max(visits.gains[e], visits.growth * (t + 1))
+        own[RATE] = 1 / max(gain * recent, slowest * total, 1e-300)
 
 
 @inlined

@@ -139,8 +139,7 @@ def sweep_errors(sweep: Any, metric: str = "mean_rms") -> pd.DataFrame:
     """
     if metric not in METRICS:
         raise ValueError(f"metric must be one of {', '.join(METRICS)}, not {metric!r}")
-    names = [str(weighting) for weighting in sweep.weightings]
-    names = [f"{n} #{i + 1}" if names.count(n) > 1 else n for i, n in enumerate(names)]
+    names = sweep.names
     steps = [step if isinstance(step, Real) else _step_name(step) for step in sweep.step_sizes]
     columns: dict[str, Any] = {
         "weighting": np.repeat(names, len(steps)),

@@ -93,3 +93,10 @@ def test_episodes_without_steps_teach_nothing(agent):
 def test_lstd_refuses_a_table_too_large_for_its_matrix():
     with pytest.raises(UnsuitableEpisodes, match="up to 5,000 weights"):
         LSTD(Lambda(0)).learn(Episode([10**6, 0], [1]))
+
+
+def test_a_list_of_batches_is_learned_whole_or_not_at_all():
+    agent, walk = MonteCarlo(), td_envs.random_walk()
+    with pytest.raises(UnsuitableEpisodes):
+        agent.learn([walk.sample(5, seed=0), walk.sample(5, seed=0, max_steps=1)])
+    assert agent.n_episodes == 0

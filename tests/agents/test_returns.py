@@ -70,3 +70,14 @@ def test_a_new_weighting_is_a_few_lines():
     zeros = np.zeros(4)
     returns = weighted_returns([0, 0, 0, 1], zeros, zeros, zeros, zeros, Delayed())
     assert_allclose(returns, [0.25, 0.5, 1, 1])
+
+
+def test_a_weighting_of_your_own_may_change_between_calls():
+    class Adjustable(Weighting):
+        def filter(self, length=1):
+            return Filter.of(self.lam)
+
+    weighting, zeros = Adjustable(), np.zeros(2)
+    for weighting.lam in 0, 1:
+        returns = weighted_returns([0, 1], zeros, zeros, zeros, zeros, weighting)
+        assert_allclose(returns, [weighting.lam, 1])

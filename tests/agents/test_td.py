@@ -4,6 +4,7 @@ import pickle
 import literal
 import numpy as np
 import pytest
+from gymnasium.spaces import MultiDiscrete
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from literal import CASES, N_STATES, random_episodes, random_features
@@ -243,3 +244,74 @@ def test_bad_episodes_leave_the_agent_as_it_was(options, bad, message):
     with pytest.raises(ValueError, match=message):
         feed(agent, [bad])
     assert_array_equal(agent.learn(good).weights, twin.learn(good).weights)
+
+
+def online(step_size=0.5, lam=0.5, **options):
+    return TD(Lambda(lam), step_size, update="online", **options)
+
+
+def test_observe_never_reads_past_the_feature_matrix(tmp_path):
+    labelled = online(features=np.eye(2)).learn(Episode(["a", "b", "end"], [0, 1]))
+    for state, after in ("end", "a"), ("a", "end"):
+        with pytest.raises(ValueError, match="features has only 2 rows"):
+            labelled.observe(state, 1, after, False)
+    numbered = online(features=np.eye(2))
+    numbered.observe(1, 1, 2, True)
+    numbered.save(tmp_path / "agent")
+    assert_array_equal(TD.load(tmp_path / "agent").weights, [0, 0.5])
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [
+        (1, 0, 9, True),
+        (1, np.nan, 2, True),
+        (2, 0, 3, True),
+        (1, 0, 2, False, {}),
+        (1, 0, 2, np.nan),
+    ],
+)
+def test_a_refused_transition_leaves_the_episode_intact(bad):
+    agent = online(np.full(4, 0.5))
+    agent.observe(0, 0, 1, False)
+    with pytest.raises((ValueError, TypeError)):
+        agent.observe(*bad)
+    agent.observe(1, 2, 2, False)
+    agent.observe(2, 4, None, True)
+    assert_array_equal(agent.weights, [1, 2, 2])
+
+
+def test_observe_takes_numpy_states_and_notices_a_jump_between_vectors():
+    agent = online()
+    agent.observe(np.array(3), np.float32(1), np.array(4), np.True_)
+    assert_array_equal(agent.predict([2, 3]), [0, 0.5])
+    pairs = Episodes([Episode([[0, 0], [1, 1]], [0])], space=MultiDiscrete([2, 2]))
+    agent = online().learn(pairs)
+    agent.observe(np.array([0, 1]), 1, np.array([1, 1]), True)
+    assert_array_equal(agent.predict([[0, 1], [1, 0]]), [0.5, 0])
+    agent, one_hot = online(), np.eye(4)
+    agent.observe(one_hot[0], 0, one_hot[1], False)
+    with pytest.raises(ValueError, match="not where the last one ended"):
+        agent.observe(one_hot[2], 1, one_hot[3], True)
+
+
+def test_a_feature_function_gets_numbers_for_labels_and_may_reuse_its_buffer():
+    buffer = np.zeros(3)
+
+    def one_hot(state):
+        buffer[:] = np.arange(3) == state
+        return buffer
+
+    episodes = [Episode(["a", "b", "end"], [0, 1])]
+    for agent in feed(online(features=one_hot), episodes), online(features=one_hot).learn(episodes):
+        assert_array_equal(agent.learn(Episode(["a"], [])).predict(["a", "b"]), [0.25, 0.5])
+
+
+def test_an_untrained_table_predicts_initial_for_tuples():
+    assert_array_equal(online(initial=0.5).predict([(14, 10, 0)]), [0.5])
+
+
+def test_the_default_step_survives_an_episode_far_longer_than_the_earlier_ones():
+    long = Episode(np.random.default_rng(0).integers(3, size=601), np.ones(600))
+    agent = TD(LambdaMu(1, 1), update="online").learn([Episode([0, 1], [1]), long])
+    assert np.abs(agent.weights).max() < 3 * long.rewards.sum()

@@ -95,3 +95,9 @@ def test_a_budget_cuts_runs_and_then_episodes():
 def test_bad_input_names_its_cause(problem, agent, message):
     with pytest.raises((ValueError, TypeError), match=message):
         compare(problem, {"mine": agent}, episodes=2, runs=1)
+
+
+def test_an_agent_that_is_blowing_up_is_noted_before_it_overflows():
+    result = compare(WALK, {"TD": TD(Lambda(0.8), 0.9)}, episodes=40, runs=3, seed=0)
+    assert np.isfinite(result.mse["TD"]).all()
+    assert "diverging" in result.notes["TD"]

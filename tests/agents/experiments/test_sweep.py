@@ -171,3 +171,12 @@ def test_resumes_from_a_checkpoint_and_refuses_anothers(tmp_path, seed):
 def test_bad_settings_name_their_cause(arguments, options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         sweep(WALK, *arguments, **{"episodes": 2, "runs": 2} | options)
+
+
+@pytest.mark.parametrize("features", [None, lambda seen: np.append(seen, 1.0)])
+def test_observed_features_reach_a_sweep_as_they_reach_an_agent(features):
+    env, size = td_envs.ChainEnv(WALK, "dependent"), {"episodes": 10, "runs": 4, "seed": 0}
+    frame = compare(env, {"TD": TD(Lambda(0), features=features)}, **size).to_frame()
+    assert_allclose(
+        sweep(env, [Lambda(0)], ["auto"], features=features, **size).rms[0, 0], frame.rms
+    )

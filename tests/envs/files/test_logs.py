@@ -58,7 +58,7 @@ SAME_CONTENT = {
     "mixed line ends": written().replace("\r\n", "\n", 2),
     "carriage returns": written(lineterminator="\r"),
     "repeated header": written() + "\ufeff" + ",".join(HEADER) + "\r\n",
-    "trailing separators": written(lineterminator=",,\n"),
+    "trailing separators": written(lineterminator="\n").replace("\n", ",,\n"),
     "a remark of two lines": written(header=[*HEADER, "remark"]).replace("-0.5", '-0.5,"a\r\nb"'),
     "money": written(number=lambda r: f"${r:,.2f}" if r > 0 else f"(${-r})"),
     "percentages": written(number=lambda r: f"{100 * r:g} %"),
