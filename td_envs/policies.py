@@ -5,6 +5,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Mapping
 from copy import deepcopy
 from functools import cache
+from inspect import signature
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from gymnasium import spaces
 from td_envs import checks
 from td_envs.checks import Floats
 from td_envs.episodes import discrete_ranges
+from td_envs.states import keyed
 
 _REPEATS = 16
 """How often a callable is asked for each state's action, to notice one that is random."""
@@ -26,8 +28,8 @@ def actor(
 ) -> Callable[[Any], Any]:
     """A function from an observation to an action, which draws its randomness from `rng`."""
     if not isinstance(action_space, spaces.Discrete):
-        return _continuous_actor(policy, action_space, rng)
-    first, n_actions = int(action_space.start), int(action_space.n)
+        return _continuous_actor(_plain(policy), action_space, rng)
+    first, n_actions, policy = int(action_space.start), int(action_space.n), _plain(policy)
     if policy is None:
         if n_actions == 1:
             return lambda observation: first
@@ -57,7 +59,7 @@ def actor(
 
 def action_table(policy: Any, states: spaces.Discrete, actions: spaces.Discrete) -> Floats:
     """The probability of each action in each state, shape (n, a). NaN rows are undefined."""
-    if policy is None:
+    if (policy := _plain(policy)) is None:
         return np.full((states.n, actions.n), 1 / actions.n)
     if not (callable(policy) or isinstance(policy, Mapping) or hasattr(policy, "predict")):
         return _array_table(policy, states, actions)
@@ -74,6 +76,15 @@ def action_table(policy: Any, states: spaces.Discrete, actions: spaces.Discrete)
                 "policy must return the probabilities of the actions instead of drawing one"
             )
     return table
+
+
+def _plain(policy: Any) -> Any:
+    """The table of an agent that keeps one, such as QLearning, or a predict that is not SB3's."""
+    if isinstance(table := getattr(policy, "policy", None), np.ndarray):
+        return table
+    if hasattr(policy, "predict") and "deterministic" not in signature(policy.predict).parameters:
+        return policy.predict
+    return keyed(policy)
 
 
 def _answer(policy: Any, observation: Any) -> Any:

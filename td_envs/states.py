@@ -33,6 +33,12 @@ def as_labels(labels: Iterable[object] | None) -> Labels | None:
     return names
 
 
+def keyed(values: Any) -> Any:
+    """A pandas Series that names its entries, as a mapping; anything else as it is."""
+    named = hasattr(values, "to_dict") and list(values.index) != list(range(len(values)))
+    return values.to_dict() if named and values.ndim == 1 else values
+
+
 class StateNames:
     """Translates between the numbers and the labels of `n_states` states."""
 
@@ -64,8 +70,9 @@ class StateNames:
         shown = [repr(self.labels[s]) if self.labels else str(s) for s in states[:8]]
         return ", ".join(shown) + (f" and {len(states) - 8:,} more" if len(states) > 8 else "")
 
-    def vector(self, argument: str, values: object) -> Floats:
+    def vector(self, argument: str, values: Any) -> Floats:
         """One finite float per state, from None, an array, or a mapping from state to value."""
+        values = keyed(values)
         if not (values is None or isinstance(values, Mapping)):
             return checks.finite(argument, values, (self.n_states,))
         vector = np.zeros(self.n_states)

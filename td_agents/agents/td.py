@@ -70,6 +70,10 @@ class TD(LinearAgent):
 
     def __repr__(self) -> str:
         shown = f"{self.weighting!r}, step_size={self.step_size!r}, gamma={self.gamma}"
+        if self.features is not None:
+            shown += f", features=<{getattr(self.features, 'shape', 'function')}>"
+        shown += f", initial={self.initial!r}" * bool(np.any(self.initial))
+        shown += f", bounds={self.bounds}" * (self.bounds is not None)
         return f"{type(self).__name__}({shown}, update={self.update!r})"
 
     def __setattr__(self, name: str, value: Any) -> None:

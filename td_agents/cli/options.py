@@ -17,7 +17,11 @@ DEFAULT_ENV = "RandomWalk"
 WEIGHTING_FORMS = "0.8 for TD(λ), 0.8,0.3 for TD(λ, μ), n=4 for n-step, or c=0.7,0.3 for TD(C_k)"
 
 EnvId = Annotated[
-    str, typer.Argument(metavar="ENV", help="A Gymnasium id. Ours may be short, as in Boyan.")
+    str,
+    typer.Argument(
+        metavar="ENV",
+        help="A Gymnasium id (ours may be short, as in Boyan), or a file that solve reads.",
+    ),
 ]
 EnvArguments = Annotated[
     list[str] | None,
@@ -37,10 +41,10 @@ MaxSteps = Annotated[int | None, typer.Option(help="Truncate episodes after this
 
 
 def make_env(name: str, arguments: list[str] | None) -> gym.Env[Any, Any]:
-    """Make an environment from its id and NAME=VALUE pairs. Values are JSON or plain words."""
+    """Make an environment from an id or a file. NAME=VALUE pairs hold JSON or plain words."""
     import gymnasium as gym
 
-    import td_envs  # noqa: F401 - registers the ids
+    import td_envs
 
     options = {}
     for pair in arguments or []:
@@ -51,6 +55,13 @@ def make_env(name: str, arguments: list[str] | None) -> gym.Env[Any, Any]:
             options[key] = json.loads(text.lower() if text in ("True", "False") else text)
         except json.JSONDecodeError:
             options[key] = text
+    if Path(name).is_file():
+        from td_envs.files.archive import is_archive
+
+        chain = (
+            td_envs.Chain.load(name) if is_archive(name) else td_envs.read_chain(name, **options)
+        )
+        return gym.make("td_envs/Chain-v0", chain=chain)
     ours = f"td_envs/{name.removeprefix('td_envs/').removesuffix('-v0')}-v0"
     try:
         return gym.make(ours if ours in gym.registry else name, **options)

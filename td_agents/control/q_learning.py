@@ -10,12 +10,15 @@ from gymnasium import spaces
 from numpy.typing import ArrayLike
 
 from td_agents.agents.base import batches
-from td_agents.schedules import PerVisit, as_schedule
+from td_agents.schedules import PerVisit, Schedule, as_schedule
 from td_envs import checks
 from td_envs.checks import Bools, Floats, Ints, Seed, frozen
 from td_envs.collecting import MAX_EPISODE_STEPS
 from td_envs.compiled import kernel
 from td_envs.episodes import Episode, Episodes, discrete_ranges
+from td_envs.files.archive import FilePath, read_archive, write_archive
+from td_envs.files.stored import build_space, describe_space
+from td_envs.states import as_labels
 
 MAX_ENTRIES = 50_000_000
 _AUTO = PerVisit(1.0, power=0.6)
@@ -107,6 +110,28 @@ class QLearning:
     def predict(self, observations: ArrayLike) -> Floats:
         """The value of the greedy action in each of `observations`."""
         return np.asarray(self._q[self._state_rows("observations", observations)].max(axis=1))
+
+    def save(self, path: FilePath) -> None:
+        """Write the agent to a file, replacing it atomically."""
+        step_size = vars(self.step_size) if isinstance(self.step_size, Schedule) else self.step_size
+        content = {
+            "states": describe_space(self.states), "actions": describe_space(self.actions),
+            "step_size": step_size, "gamma": self.gamma,
+            "q": self._q, "visits": self._visits, "labels": self._labels,
+        }  # fmt: skip
+        write_archive(path, "Q-learning agent", content)
+
+    @classmethod
+    def load(cls, path: FilePath) -> Self:
+        """Read a saved agent."""
+        with read_archive(path, "Q-learning agent") as saved:
+            states, actions = build_space(saved["states"]), build_space(saved["actions"])
+            step = saved["step_size"]
+            step = PerVisit(**step) if isinstance(step, dict) else step
+            agent = cls(states, actions, step, gamma=saved["gamma"])
+            agent._q[:] = checks.finite("q", saved["q"], agent._q.shape)
+            agent._visits[:], agent._labels = saved["visits"], as_labels(saved["labels"])
+            return agent
 
     def learn_transitions(
         self,

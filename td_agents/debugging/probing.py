@@ -1,5 +1,6 @@
 """Check a return function or a value learner, and name its fault."""
 
+import inspect
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import cache
@@ -18,6 +19,7 @@ from td_envs.probes import PROBES, Probe
 GAMMA, LAM = 0.8, 0.6
 _ROUNDING = 1e-4
 """Wide enough for float32."""
+_ARGUMENTS = "rewards", "values", "next_values", "terminated", "truncated", "gamma", "lam"
 _LENGTH = 8
 _LAPS = 40
 _SLACK = 0.25
@@ -93,10 +95,21 @@ class ProbeReport:
         return "\n".join([*lines, *(fill(verdict, 90) for verdict in verdicts)])
 
 
+def _named_tail(function: Callable[..., Any]) -> tuple[str, ...]:
+    """The last of our arguments that `function` has under the same names, in whatever order."""
+    own = inspect.signature(function).parameters
+    names = [name for name, p in own.items() if p.kind is not p.POSITIONAL_ONLY]
+    tails = (_ARGUMENTS[first:] for first in range(len(_ARGUMENTS) + 1))
+    return next(
+        t for t in tails if set(t) <= set(names) - set(list(own)[: len(_ARGUMENTS) - len(t)])
+    )
+
+
 def check_returns(function: Callable[..., Any], *, n_envs: int | None = None) -> ProbeReport:
     """Check a function that computes λ-returns, and name its fault.
 
-    It is called as `function(rewards, values, next_values, terminated, truncated, gamma, lam)`.
+    It is called as `function(rewards, values, next_values, terminated, truncated, gamma, lam)`,
+    by name where it uses these names.
     The NumPy arrays have shape (T,), or (T, n_envs) if that is given. `next_values[t]` is the
     value of the observation that step t led to, even where an episode ended there.
 
@@ -113,7 +126,9 @@ def check_returns(function: Callable[..., Any], *, n_envs: int | None = None) ->
         steps = [[[t - env % 2 for t in own] for own in flags] for env in range(width)]
         rollouts = [_random_rollout(rng, *own) for own in steps]
         arrays = [np.column_stack(parts).reshape(shape) for parts in zip(*rollouts, strict=True)]
-        got.append(as_floats("the function's result", function(*arrays, GAMMA, lam)))
+        given = dict(zip(_ARGUMENTS, [*arrays, GAMMA, lam], strict=True))
+        by_name = {name: given.pop(name) for name in _named_tail(function)}
+        got.append(as_floats("the function's result", function(*given.values(), **by_name)))
         if got[-1].shape != shape:
             raise ValueError(
                 f"the function must return one array of shape {shape}, not {got[-1].shape}"

@@ -12,6 +12,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
+from td_agents.control.q_learning import QLearning
 from td_agents.debugging.critics import is_sb3, sb3_outputs, values_of
 from td_agents.networks.running import as_floats
 from td_envs import checks
@@ -21,6 +22,7 @@ from td_envs.environments.observations import rows
 from td_envs.environments.single import ChainEnv
 from td_envs.model.chain import Chain
 from td_envs.model.tables import decision_table, layers
+from td_envs.states import keyed
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -30,7 +32,8 @@ if TYPE_CHECKING:
 class CriticScore:
     """A critic's values beside the exact ones, on the states that its policy can reach."""
 
-    states: Ints
+    states: NDArray[Any]
+    """Their labels, or their numbers where they have none."""
     values: Floats
     exact: Floats
     start: Floats
@@ -89,7 +92,8 @@ def score_critic(
     Args:
         critic: an SB3 model, a `Predictor`, a torch module, a function of a batch of
             observations, or an array or mapping with a value for each state.
-        policy: as for `Chain.from_env`. PPO and A2C bring their own, and DQN its greedy one.
+        policy: as for `Chain.from_env`. PPO and A2C bring their own, and DQN and QLearning their
+            greedy one. For other critics the default is uniform.
         gamma: by default the critic's `gamma`, or 1 if it has none.
 
     >>> from td_envs import Chain
@@ -137,6 +141,8 @@ class Scorer:
                 raise ValueError("this model's critic belongs to its own policy: give no other")
             if acts and self._table is not None:
                 policy = sb3_outputs(critic, self.observations(np.arange(self._table.states.n)))[1]
+        if isinstance(critic, QLearning) and policy is None and self._table is not None:
+            policy = critic.policy
         return (
             Chain.from_env(self.env, policy) if self._table is None else self._table.under(policy)
         )
@@ -145,10 +151,15 @@ class Scorer:
         """Score the critic on the chain of its policy."""
         gamma = checks.discount(getattr(critic, "gamma", 1.0) if gamma is None else gamma)
         states, exact = np.flatnonzero(chain.live), chain.values(gamma)
+        numbers, critic = states + self._first, keyed(critic)
+        names = np.array(chain.labels)[states] if chain.labels else numbers
         if isinstance(critic, Mapping):
-            if missing := [s for s in (states + self._first).tolist() if s not in critic]:
-                raise ValueError(f"the critic has no value for the reachable state {missing[0]}")
-            values = as_floats("the critic", [critic[s] for s in (states + self._first).tolist()])
+            keys = (names if any(isinstance(key, str) for key in critic) else numbers).tolist()
+            if missing := [key for key in keys if key not in critic]:
+                raise ValueError(f"the critic has no value for the reachable state {missing[0]!r}")
+            values = as_floats("the critic", [critic[key] for key in keys])
+        elif chain.labels and getattr(critic, "labels", None):  # it may number them differently
+            values = values_of(critic, names)
         elif callable(critic) or not hasattr(critic, "__len__") or hasattr(critic, "predict"):
             values = values_of(critic, self.observations(states))
         else:
@@ -158,7 +169,7 @@ class Scorer:
             if given.shape not in ((n,), (chain.n_states,)):
                 raise ValueError(f"expected a value for each of {n} states, not {given.shape}")
             values = given[states]
-        return CriticScore(states + self._first, values, exact[states], chain.start[states], gamma)
+        return CriticScore(names, values, exact[states], chain.start[states], gamma)
 
 
 def _without_observation_wrappers(env: Any) -> tuple[Any, list[Callable[[Any], Any]]]:

@@ -18,6 +18,13 @@ from td_envs.checks import Floats, Ints
 
 _Learner = Callable[[Episodes], Floats]
 """Learns from scratch, and gives the numbers to compare."""
+_ALIASES = {
+    **dict.fromkeys(["step_size", "stepsize", "learning_rate", "lr", "α"], "alpha"),
+    **dict.fromkeys(["lambda_", "_lambda", "lambd", "lamda", "lmbda", "lamb", "λ"], "lam"),
+    **dict.fromkeys(["discount", "discount_factor", "γ"], "gamma"),
+    "n_steps": "n",
+}
+_SETTINGS = "alpha", "lam", "mu", "n", "gamma", "features", "terminated"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -123,6 +130,7 @@ def check_homework(
     elif report.error is None:
         matches = (repr(other) for other in _neighbours(method) if search(other))
         hint = next((f"Yours agrees with {name} instead." for name in matches), "")
+        hint = hint or _other_causes(None if is_agent else yours, method)
     rows = tuple(f"{'weight' if by_weight else 'state'} {number}" for number in numbers)
     shown = np.arange(len(rows))
     if len(rows) > 12:
@@ -161,6 +169,16 @@ def _first_difference(
     return HomeworkReport(name, count)
 
 
+def _other_causes(update: Any, method: LinearAgent) -> str:
+    """Why code that is right on its own terms may still differ."""
+    further = list(inspect.signature(update).parameters)[3:] if update else []
+    if unfilled := [name for name in further if _ALIASES.get(name, name) not in _SETTINGS]:
+        return f"Yours ran with its defaults for {', '.join(unfilled)}: do they match the method?"
+    if getattr(method, "update", None) == "sequential":
+        return "The method goes forward in time. A backward loop differs where a state repeats."
+    return ""
+
+
 def _remembers(student: _Learner, report: HomeworkReport) -> bool:
     """Whether the same episodes give another result, as with a global trace."""
     assert report.episodes is not None
@@ -193,7 +211,8 @@ def _function(update: Any, method: LinearAgent, chain: Chain, compared: Ints) ->
     if isinstance(schedule := getattr(method, "schedule", None), PerEpisode):
         settings["alpha"] = schedule.alpha
     signature = inspect.signature(update)
-    named = [name for name in list(signature.parameters)[3:] if name in settings]
+    meant = {name: _ALIASES.get(name, name) for name in list(signature.parameters)[3:]}
+    named = {name: setting for name, setting in meant.items() if setting in settings}
     try:
         signature.bind(first, [], [], **dict.fromkeys(named))
     except TypeError as error:
@@ -209,7 +228,7 @@ def _function(update: Any, method: LinearAgent, chain: Chain, compared: Ints) ->
             if isinstance(schedule, PerEpisode):
                 given["alpha"] = schedule.alpha * float(schedule.factors(number))
             path = episode.observations.tolist(), episode.rewards.tolist()
-            result = update(weights, *path, **{name: given[name] for name in named})
+            result = update(weights, *path, **{name: given[named[name]] for name in named})
             weights = _one_each(
                 "the new weights", weights if result is None else result, len(first)
             )

@@ -69,7 +69,7 @@ class Chain:
         normalize: bool = False,
     ) -> None:
         matrix = parse.square_matrix("transitions", transitions).tocoo()
-        names = StateNames(matrix.shape[0], labels)
+        names = StateNames(matrix.shape[0], parse.frame_labels("transitions", transitions, labels))
         source, target = matrix.row.astype(np.int64), matrix.col.astype(np.int64)
         on_leaving = names.vector("state_rewards", state_rewards)
         on_entering = names.vector("terminal_values", terminal_values)

@@ -1,6 +1,6 @@
 """The moves of a chain, and the checks that turn a user's numbers into them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +8,7 @@ from scipy import sparse
 
 from td_envs import checks
 from td_envs.checks import Bools, Floats, Ints
-from td_envs.states import StateNames
+from td_envs.states import Labels, StateNames, as_labels
 
 
 class Edges(NamedTuple):
@@ -25,6 +25,20 @@ class Edges(NamedTuple):
     def select(self, chosen: Bools | Ints) -> "Edges":
         """The moves picked by a mask or by positions."""
         return Edges._make(column[chosen] for column in self)
+
+
+def frame_labels(name: str, matrix: Any, labels: Iterable[object] | None) -> Labels | None:
+    """`labels`, or those of a DataFrame. Its rows and columns must not name other states."""
+    given = as_labels(labels)
+    if not hasattr(matrix, "columns"):
+        return given
+    rows, columns = as_labels(matrix.index), as_labels(matrix.columns)
+    if len({names for names in (given, rows, columns) if names}) > 1:
+        raise ValueError(
+            f"the rows and columns of {name} do not name the same states in the same order; "
+            "read_chain matches them by label"
+        )
+    return given or rows or columns
 
 
 def square_matrix(name: str, matrix: Any) -> sparse.csr_array:
@@ -49,6 +63,7 @@ def move_rewards(rewards: Any, source: Ints, target: Ints, names: StateNames) ->
         pairs = np.array([[names.index(s, "transition_rewards") for s in p] for p in rewards], int)
         paid = checks.finite("transition_rewards", list(rewards.values()))
         rewards = sparse.coo_array((paid, tuple(pairs.reshape(-1, 2).T)), shape=(n, n))
+    frame_labels("transition_rewards", rewards, names.labels)
     matrix = square_matrix("transition_rewards", rewards)
     if matrix.shape != (n, n):
         raise ValueError(f"transition_rewards must have shape {(n, n)}, not {matrix.shape}")

@@ -165,3 +165,16 @@ def test_refusals():
         check_homework(traces, TD(Lambda(0), 0.1).learn(random_walk().sample(1, seed=0)))
     with pytest.raises(ValueError, match="no episode of the chain ends"):
         check_homework(traces, ONLINE, chain=Chain([[0, 1], [1, 0]]))
+
+
+def test_other_spellings_are_filled_in_and_unknown_ones_pointed_out():
+    def spelt(values, states, rewards, step_size=0.7):
+        for state, reward, after in zip(states, rewards, states[1:], strict=False):
+            values[state] += step_size * (reward + values[after] - values[state])
+
+    def unknown(values, states, rewards, eta=0.7):
+        spelt(values, states, rewards, eta)
+
+    method = TD(Lambda(0), 0.1, update="online")
+    assert check_homework(spelt, method)
+    assert "defaults for eta" in check_homework(unknown, method).hint

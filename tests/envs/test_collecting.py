@@ -124,3 +124,11 @@ def test_bad_input_names_its_cause():
         collect("FrozenLake-v1", 1, policy=lambda state: 4)
     with pytest.raises(TypeError, match="pass a callable"):
         collect("CartPole-v1", 1, policy=[0, 1])
+
+
+def test_a_policy_may_be_any_object_with_predict():
+    class Sticks:
+        def predict(self, observation):
+            return 0
+
+    assert collect("Blackjack-v1", 5, policy=Sticks(), seed=0).actions.tolist() == [0] * 5

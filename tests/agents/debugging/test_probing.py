@@ -204,3 +204,10 @@ def test_command(tmp_path, monkeypatch):
     assert "lambda_zero" in run(f"{file}:train", "--learner").output
     assert run(f"{file}:train", "--learner", "--lam", "0").exit_code == 0
     assert "has no 'absent'" in str(run(f"{file}:absent").exception)
+
+
+def test_arguments_go_by_name_where_the_names_are_ours():
+    def reordered(r, v, later, truncated, terminated, *, lam, gamma):
+        return weighted_returns(r, v, later, terminated, truncated, Lambda(lam), gamma=gamma)
+
+    assert check_returns(reordered)

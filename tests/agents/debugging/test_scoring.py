@@ -2,6 +2,7 @@ import json
 
 import gymnasium as gym
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from stable_baselines3 import A2C, DQN, PPO
@@ -13,7 +14,7 @@ from typer.testing import CliRunner
 from td_agents import LSTD, Lambda, score_critic
 from td_agents.cli import app
 from td_agents.sb3 import ChainVecEnv, ScoreCallback
-from td_envs import FixedPolicy, NoModelError, random_walk
+from td_envs import Chain, Episode, FixedPolicy, NoModelError, random_walk
 
 STATES = torch.arange(16)
 
@@ -138,3 +139,12 @@ def test_command(tmp_path):
     (tmp_path / "v.json").write_text(json.dumps(list(random_walk(3).values() + 0.25)))
     arguments = ["score", str(tmp_path / "v.json"), "RandomWalk", "--set", "n_states=3"]
     assert "RMS error 0.25 over 3 states" in CliRunner().invoke(app, arguments).output
+
+
+def test_states_are_matched_by_label():
+    chain = Chain([[0, 1, 0], [0, 0, 1], [0, 0, 1]], state_rewards=[1, 2, 0], labels=[*"abz"])
+    learned = LSTD(Lambda(0)).learn([Episode([*"bz"], [2]), Episode([*"abz"], [1, 2])])
+    for critic in learned, {"b": 2, "a": 3}, pd.Series({"z": 0, "b": 2, "a": 3}):
+        score = score_critic(critic, chain)
+        assert score.rms < 1e-12
+        assert score.to_frame().state.tolist() == ["a", "b"]

@@ -65,3 +65,12 @@ def test_bad_input_gets_one_line(command, line, message):
 def test_help_imports_nothing_heavy():
     script = "import sys, td_agents.cli; print({'numpy', 'gymnasium'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
+
+
+def test_a_matrix_file_stands_for_an_environment(command, tmp_path):
+    (tmp_path / "coin.csv").write_text("from,toss,heads\ntoss,0.5,0.5\n")
+    code, printed = command(
+        'sweep coin.csv --set terminal={"heads":1} --step-size 0.1 --csv out.csv'
+    )
+    assert (code, "1 states scored" in printed) == (0, True)
+    assert pd.read_csv("out.csv").rms.iloc[-1] < 0.01

@@ -1,5 +1,7 @@
+import shutil
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -180,3 +182,10 @@ def test_observed_features_reach_a_sweep_as_they_reach_an_agent(features):
     assert_allclose(
         sweep(env, [Lambda(0)], ["auto"], features=features, **size).rms[0, 0], frame.rms
     )
+
+
+def test_a_checkpoint_of_format_1_opens(tmp_path):
+    path = shutil.copy(Path(__file__).parents[2] / "saved" / "checkpoint-1.zip", tmp_path)
+    with Interrupted(at=0) as executor:  # so the results must come from the file
+        options = {"episodes": 2, "runs": 2, "checkpoint": path, "executor": executor}
+        assert sweep(td_envs.boyan(1), [Lambda(0)], [0.5], **options).rms.tolist() == [[[1, 0.5]]]

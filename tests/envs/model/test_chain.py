@@ -2,6 +2,7 @@ import copy
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -196,3 +197,12 @@ def test_fit_recovers_the_chain_that_was_sampled():
     fitted = Chain.fit(chain.sample(20_000, seed=0))
     assert_allclose(fitted.values(), chain.values(), atol=0.02)
     assert_allclose(fitted.return_variance(), chain.return_variance(), atol=0.02)
+
+
+def test_pandas_labels_are_honoured():
+    frame = pd.DataFrame([[0, 0.9, 0.1], [0, 1, 0], [0, 0, 1]], index=[*"abc"], columns=[*"abc"])
+    chain = Chain(frame, terminal_values=pd.Series({"a": 0, "c": 1, "b": 5}))
+    assert chain.labels == ("a", "b", "c")
+    assert chain.values()[0] == pytest.approx(4.6)
+    with pytest.raises(ValueError, match="read_chain matches them by label"):
+        Chain(frame[[*"cab"]])
