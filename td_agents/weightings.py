@@ -77,7 +77,7 @@ class Weighting(ABC):
 
     def h(self, n: int, t: int = 0) -> Floats:
         """h_tj for j = 0, …, n − 1: the weight of the TD error j steps after time t."""
-        own = self.filter(checks.count("t", t, 0) + checks.count("n", n, 0))
+        own = self.filter(checks.count("t", t, 0) + checks.count("n", n, 0, MAX_TABLE_ENTRIES))
         row = min(t, len(own.taps) - 1)
         return own._replace(taps=own.taps[row : row + 1]).response(n).ravel()
 

@@ -384,16 +384,15 @@ def filter_rollout(
         )
         out[np.uint64(t), 0], seconds[0] = second + early * _base(values, t), second
     for t in range(length - 1 if n > 1 else -1, -1, -1):
+        row = out[t]
         for j in range(n):
-            i = t * n + j
+            i, first, second = t * n + j, load(firsts, j), load(seconds, j)
             first, second = _rollout_step(
-                x, values, later, terminated, ends, i, gamma, poles, firsts[j], seconds[j]
+                x, values, later, terminated, ends, i, gamma, poles, first, second
             )
-            firsts[j], seconds[j], out[np.uint64(t), j] = (
-                first,
-                second,
-                second + early * _base(values, i),
-            )
+            store(firsts, j, first)
+            store(seconds, j, second)
+            store(row, j, second + early * _base(values, i))
     for j in range(0 if method.plain else n):
         begin = 0
         for t in range(length):
