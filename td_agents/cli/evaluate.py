@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -32,6 +33,9 @@ def evaluate(
         str | None, _for_logs("COLUMN", "Whose row it is. Default: episode.")
     ] = None,
     state: Annotated[str | None, _for_logs("COLUMN", "The state. Default: state.")] = None,
+    next_state: Annotated[
+        str | None, _for_logs("COLUMN", "Default: next_state, if there is one; '' for none.")
+    ] = None,
     reward: Annotated[str | None, _for_logs("COLUMN", "Default: reward, if there is one.")] = None,
     order: Annotated[list[str] | None, _for_logs("COLUMN", "Sort by this; repeatable.")] = None,
     reward_on: Annotated[
@@ -39,7 +43,11 @@ def evaluate(
     ] = None,
     dates: Annotated[str | None, _for_logs("ORDER", "dmy, mdy or ymd, if it is unclear.")] = None,
     terminal: reports.Terminal = None,
+    unfinished: Annotated[
+        str | None, _for_logs("STATE", "End every unfinished episode in this state.")
+    ] = None,
     decimal: reports.Decimal = None,
+    encoding: reports.Encoding = None,
     policy: options.Policy = "uniform",
     arguments: options.EnvArguments = None,
     episodes: Annotated[int | None, typer.Option(help="How many to run, or the most.")] = None,
@@ -54,52 +62,49 @@ def evaluate(
 ) -> None:
     """Estimate each state's value with a 95% interval, from a log or by running a policy."""
     from td_agents.evaluation.running import evaluate
+    from td_envs.files.naming import names_file
 
-    reading = _given(
+    reading = reports.given(
         episode=episode, state=state, reward=reward, order=order, reward_on=reward_on, dates=dates,
         terminal=reports.read_pairs("--terminal", terminal, 0.0), decimal=decimal,
+        next_state=False if next_state == "" else next_state, unfinished=unfinished,
+        encoding=encoding,
     )  # fmt: skip
-    running = _given(episodes=episodes, precision=precision, max_steps=max_steps)
-    reports.refuse_overwriting(Path(source), output)
+    running = reports.given(episodes=episodes, precision=precision, max_steps=max_steps)
+    reports.check_output(Path(source), output)
     with reports.speaking_of_flags():
-        is_file = Path(source).is_file() or (
-            Path(source).suffix[1:].isalpha() and ":" not in source
-        )
-        if is_file or source.startswith("minari:"):
-            chosen = _given(policy=None if policy == "uniform" else policy, set=arguments)
-            _refuse(running | chosen, "recorded episodes")
+        if names_file(source) or source.startswith("minari:"):
+            chosen = reports.given(policy=None if policy == "uniform" else policy, set=arguments)
+            reports.refuse(running | chosen, "recorded episodes")
             recorded, notes = _recorded(source, reading)
             result = evaluate(recorded, gamma=gamma)
             result = replace(result, notes=(*result.notes, *notes))
         else:
-            _refuse(reading, f"an environment, and there is no file {source}")
+            reports.refuse(reading, f"an environment, and there is no file {source}")
             with closing(options.make_env(source, arguments)) as env:
                 acting = options.read_policy(policy)
                 result = evaluate(env, policy=acting, gamma=gamma, seed=seed, **running)
     _report(result, form, output)
 
 
-def _given(**values: Any) -> dict[str, Any]:
-    return {name: value for name, value in values.items() if value is not None}
-
-
-def _refuse(given: dict[str, Any], what: str) -> None:
-    if given:
-        raise ValueError(f"--{next(iter(given)).replace('_', '-')} does not apply to {what}")
-
-
 def _recorded(source: str, reading: dict[str, Any]) -> tuple[Episodes, list[str]]:
     import td_envs
     from td_envs.files.archive import is_archive
+    from td_envs.files.endings import LogWarning
 
     if source.startswith("minari:"):
-        _refuse(reading, "a Minari dataset")
+        reports.refuse(reading, "a Minari dataset")
         return td_envs.from_minari(source.removeprefix("minari:")), []
     if Path(source).is_file() and is_archive(source):
-        _refuse(reading, "saved episodes")
+        reports.refuse(reading, "saved episodes")
         return td_envs.Episodes.load(source), []
-    inferred = "The end states are those that no row follows. To declare them, use --terminal."
-    return td_envs.read_episodes(source, **reading), [] if "terminal" in reading else [inferred]
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", LogWarning)
+        episodes = td_envs.read_episodes(source, **reading)
+    notes = [str(warning.message) for warning in caught]
+    if "terminal" not in reading:
+        notes.append("The end states were inferred from the log. To declare them, use --terminal.")
+    return episodes, notes
 
 
 def _report(result: Evaluation, form: reports.Format | None, output: Path | None) -> None:
@@ -116,5 +121,5 @@ def _report(result: Evaluation, form: reports.Format | None, output: Path | None
     names = "gamma", "n_episodes", "n_unfinished", "time_limit", "start_value", "mean_return"
     facts = {name: getattr(result, name) for name in (*names, "markov_violation")}
     shown = ~states["status"].isin(["end", "never seen"]).to_numpy()
-    facts["outcomes"] = outcomes
+    facts |= {"outcomes": outcomes, "caveat": result.caveat and reports.as_flags(result.caveat)}
     reports.report(states[shown], chances[shown], facts, summary, notes, form, output)

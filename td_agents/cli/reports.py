@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 MAX_END_COLUMNS = 100
 """With more end states than this, the chance of each is not reported."""
 _TABLE_ROWS, _TABLE_ENDS = 60, 6
+_NOT_WRITTEN = ".xlsx", ".xls", ".ods", ".numbers", ".parquet", ".pq", ".tsv", ".gz", ".zip", ".pdf"
 
 
 class Format(StrEnum):
@@ -36,6 +37,10 @@ Terminal = Annotated[
 ]
 Decimal = Annotated[
     str | None, typer.Option(metavar="MARK", help="'.' or ',', where the file leaves it open.")
+]
+Encoding = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="That of a text file, such as cp1252. Default: UTF-8."),
 ]
 OutputFormat = Annotated[
     Format | None, typer.Option("--format", help="By default a table, or the suffix of --output.")
@@ -57,7 +62,8 @@ def read_pairs(option: str, pairs: list[str] | None, default: float) -> dict[str
 
 def as_flags(message: str) -> str:
     """Rewrite the library's advice on arguments as advice on options."""
-    names = "dates|decimal|reward_on|normalize|episodes"
+    names = "dates|decimal|reward_on|normalize|episodes|encoding|terminal|unfinished"
+    message = message.replace("next_state=False", "--next-state ''")
     return re.sub(
         rf"\b({names})=(?:True|('[^']+'))?",
         lambda found: f"--{found[1].replace('_', '-')} {found[2] or ''}".strip(),
@@ -74,8 +80,21 @@ def speaking_of_flags() -> Iterator[None]:
         raise ValueError(as_flags(str(error))) from None
 
 
-def refuse_overwriting(source: Path, output: Path | None) -> None:
-    """Keep the input from being replaced by the result."""
+def given(**values: Any) -> dict[str, Any]:
+    """The options that were set."""
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def refuse(options: dict[str, Any], what: str) -> None:
+    """Refuse options that mean nothing for this kind of source."""
+    if options:
+        raise ValueError(f"--{next(iter(options)).replace('_', '-')} does not apply to {what}")
+
+
+def check_output(source: Path, output: Path | None) -> None:
+    """Keep the result from replacing the input, or from posing as a format that it is not."""
+    if output is not None and output.suffix.lower() in _NOT_WRITTEN:
+        raise ValueError(f"cannot write {output.suffix} files; use .csv, .json or .txt")
     if output is not None and output.exists() and source.exists() and output.samefile(source):
         raise ValueError(f"--output {output} is the input file")
 
@@ -98,7 +117,7 @@ def report(
 
     suffix = output.suffix.lower()[1:] if output else ""
     form = form or Format.__members__.get(suffix, Format.table)
-    notes = [as_flags(note) for note in notes]
+    summary, notes = list(map(as_flags, summary)), list(map(as_flags, notes))
     if form is Format.json:
         text = _json(states, chances, facts | {"notes": notes})
     elif form is Format.csv:
@@ -133,10 +152,7 @@ def _json(states: pd.DataFrame, chances: pd.DataFrame, facts: dict[str, Any]) ->
 
 
 def _csv(frame: pd.DataFrame) -> str:
-    def inert(label: Any) -> Any:
-        """Spreadsheets run a cell that begins like a formula, unless an apostrophe comes first."""
-        risky = isinstance(label, str) and re.match(r"\s*[-=+@]|[\t\r]", label)
-        return f"'{label}" if risky and not re.fullmatch(r"-\d+(\.\d+)?", label) else label
+    from td_envs.files.naming import inert
 
     return frame.rename(index=inert).to_csv(lineterminator="\n")
 

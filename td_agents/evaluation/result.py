@@ -39,6 +39,8 @@ class Evaluation:
     time_limit: int | None = None
     markov_violation: str | None = None
     """The evidence, if discrete states are plainly not Markov."""
+    caveat: str | None = None
+    """Set where the figures hinge on unfinished episodes going on to the only end in the data."""
     notes: tuple[str, ...] = ()
     _model: FittedModel | None = None
     _predict: Callable[[Any], Estimate] = field(repr=False)
@@ -104,7 +106,7 @@ class Evaluation:
             lines.append(f"Start value: {self.start_value}")
             if self.n_unfinished:
                 lines.append(f"Mean return as far as recorded: {self.mean_return}")
-        return lines
+        return [*lines, self.caveat] if self.caveat else lines
 
     def __repr__(self) -> str:
         frame = self.to_frame()

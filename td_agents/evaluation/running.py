@@ -1,7 +1,7 @@
 """`evaluate`, and how it gathers enough episodes."""
 
 from collections.abc import Callable, Iterable
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -17,8 +17,11 @@ from td_agents.evaluation.result import Evaluation
 from td_envs import checks
 from td_envs.checks import Seed
 from td_envs.collecting import collect
+from td_envs.environments.fixed_policy import FixedPolicy
 from td_envs.episodes import Episode, Episodes
+from td_envs.files.naming import names_file
 from td_envs.model.chain import Chain
+from td_envs.model.tables import layers, time_limit
 from td_envs.numbering import as_episodes
 
 DEFAULT_EPISODES, DEFAULT_STEPS = 10_000, 200_000
@@ -26,6 +29,7 @@ DEFAULT_EPISODES, DEFAULT_STEPS = 10_000, 200_000
 MAX_PRECISION_STEPS = 20_000_000
 """A run for a precision gives up after about this many steps, unless `episodes` is given."""
 
+_MANY_UNFINISHED = 0.05
 _FIRST_BATCH = 30
 _FEWEST_FOR_PRECISION = 100
 
@@ -65,6 +69,8 @@ def evaluate(
     source: Any = env_or_episodes
     gamma = checks.discount(gamma)
     if isinstance(source, str) and not Path(source).is_file():
+        if names_file(source):
+            raise FileNotFoundError(f"{source} does not exist; to read a log, call read_episodes")
         with closing(gym.make(source)) as env:
             return evaluate(
                 env, policy=policy, episodes=episodes, gamma=gamma, seed=seed, max_steps=max_steps,
@@ -74,6 +80,11 @@ def evaluate(
     if every_state and precision is None:
         raise ValueError("every_state needs a precision")
     if not isinstance(source, gym.Env | VectorEnv | Chain):
+        if hasattr(source, "step_wait"):
+            raise TypeError(
+                "an SB3 VecEnv is not a Gymnasium environment; pass the environment's id, or one "
+                "environment such as vec_env.envs[0]"
+            )
         if not isinstance(source, Iterable | Episode) or isinstance(source, str | pd.DataFrame):
             raise TypeError(
                 f"expected an environment, a chain or episodes, not {type(source).__name__}; "
@@ -87,11 +98,14 @@ def evaluate(
         }
         if given := [name for name, value in for_runs.items() if value is not None]:
             raise ValueError(f"{given[0]} applies to an environment, not to recorded episodes")
-        return judge(as_episodes(source))
+        recorded = as_episodes(source)
+        return _with_caveat(judge(recorded), recorded)
     if isinstance(source, Chain) and policy is not None:
         raise ValueError("a chain has no actions, so it takes no policy")
     if episodes is not None:
         checks.count("episodes", episodes)
+    if isinstance(source, gym.Env) and max_steps is None:
+        _refuse_endless(source, policy)
     run = source.sample if isinstance(source, Chain) else partial(collect, source, policy=policy)
     if precision is None and episodes is not None:
         result = judge(run(episodes, seed=seed, max_steps=max_steps))
@@ -104,6 +118,37 @@ def evaluate(
     spec = getattr(source, "spec", None)
     limits = [n for n in (max_steps, spec and spec.max_episode_steps) if n is not None and n > 0]
     return replace(result, time_limit=min(limits, default=None))
+
+
+def _with_caveat(result: Evaluation, recorded: Episodes) -> Evaluation:
+    """Where only one end is on record, the other may be what looks like a cut-off."""
+    n_cut = np.count_nonzero(~recorded.terminated)
+    if n_cut < _MANY_UNFINISHED * len(recorded) or len(result.end_states) != 1:
+        return result
+    caveat = (
+        f"Caution: {result.end_states[0]!r} is the only end in the data, so this assumes that all "
+        f"{n_cut:,} unfinished episodes of {len(recorded):,} go on until they reach it. If they "
+        "stopped for good, read the log with unfinished='left'."
+    )
+    return replace(result, caveat=caveat)
+
+
+def _refuse_endless(env: gym.Env[Any, Any], policy: Any) -> None:
+    """A `P` table shows at once what running would take a minute to suspect."""
+    # A function or a model may act at random or keep a memory, so only tables are judged.
+    opaque = callable(policy) or hasattr(policy, "predict")
+    opaque |= any(isinstance(layer, FixedPolicy) for layer in layers(env))
+    if opaque or time_limit(env) or not hasattr(env.unwrapped, "P"):
+        return
+    caught = ""
+    with suppress(ValueError, TypeError):  # a model that cannot be read is no obstacle to running
+        chain = Chain.from_env(env, policy)
+        caught = chain.names.describe(np.flatnonzero(chain.trapped & chain.live))
+    if caught:
+        raise ValueError(
+            f"under this policy an episode never ends once it reaches the states {caught}; "
+            "pass max_steps"
+        )
 
 
 def _affordable(sample: Episodes, steps: int) -> int:

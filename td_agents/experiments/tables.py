@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING
 
 from td_envs.files.archive import FilePath, replacing
+from td_envs.files.naming import inert
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -25,10 +26,7 @@ class Tabulated(ABC):
     def to_csv(self, path: FilePath) -> None:
         """Write `to_frame()`, replacing the file atomically."""
         frame = self.to_frame()
-        # A spreadsheet would run a name that begins like a formula.
-        frame.iloc[:, 0] = (
-            frame.iloc[:, 0].astype(str).str.replace(r"^(?=[=+\-@\t\r])", "'", regex=True)
-        )
+        frame.iloc[:, 0] = frame.iloc[:, 0].map(inert)
         with replacing(path) as file:
             frame.to_csv(file, index=False)
 

@@ -1,17 +1,23 @@
 """Chains from a labelled transition matrix or an edge list."""
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
 from td_envs import checks
-from td_envs.checks import Floats
+from td_envs.checks import Floats, Ints
 from td_envs.files import cells
-from td_envs.files.matrices import read_matrix
+from td_envs.files.matrices import ROUNDED, are_whole, read_matrix
 from td_envs.files.naming import FileStates
-from td_envs.files.table import MissingColumnError, Source, Table, located, open_table
+from td_envs.files.table import (
+    MissingColumnError,
+    Source,
+    Table,
+    checked_encoding,
+    located,
+    open_table,
+)
 from td_envs.model.chain import Chain
 from td_envs.model.edges import Edges
 
@@ -31,6 +37,7 @@ def read_chain(
     start: Any = None,
     normalize: bool = False,
     decimal: Literal[".", ","] | None = None,
+    encoding: str | None = None,
 ) -> Chain:
     """Read a chain from a labelled transition matrix or an edge list, in a file or a DataFrame.
 
@@ -43,6 +50,7 @@ def read_chain(
         start: a state, or a mapping from states to probabilities. By default, uniform.
         normalize: rescale rows that sum to neither 1 nor 100, such as counts.
         decimal: the decimal mark, where the file leaves it open.
+        encoding: that of a text file, if it is not UTF-8.
 
     >>> import pandas as pd
     >>> moves = pd.DataFrame({"from": ["a", "a"], "to": ["won", "lost"], "p": ["25%", "75%"]})
@@ -51,16 +59,17 @@ def read_chain(
     """
     cells.check_options(decimal)
     source = located(path_or_frame)
+    encoding = checked_encoding(source, encoding)
     name = str(path_or_frame) if isinstance(source, Path) else "the DataFrame"
     try:
-        with open_table(path_or_frame, _EDGE_COLUMNS, ["reward"]) as table:
+        with open_table(path_or_frame, _EDGE_COLUMNS, ["reward"], encoding) as table:
             states, edges = _edge_list(table, decimal)
             normalize |= table.headers["probability"].casefold() in _COUNTS
         end_values = _declared(states, terminal)
     except MissingColumnError as error:
         if {"source", "target"} <= set(error.found):
             raise
-        states, edges, end_values = _matrix(source, name, terminal, decimal)
+        states, edges, end_values = _matrix(source, name, terminal, decimal, encoding)
     try:
         return _build(states, edges, end_values, start, normalize)
     except ValueError as error:
@@ -87,9 +96,9 @@ def _edge_list(table: Table, decimal: str | None) -> tuple[FileStates, Edges]:
 
 
 def _matrix(
-    source: Any, name: str, terminal: Any, decimal: str | None
+    source: Any, name: str, terminal: Any, decimal: str | None, encoding: str | None
 ) -> tuple[FileStates, Edges, Floats]:
-    matrix = read_matrix(source, name, decimal)
+    matrix = read_matrix(source, name, decimal, encoding)
     states = FileStates.of(matrix.rows + matrix.columns)
     end_values, rows, columns = (
         _declared(states, terminal),
@@ -110,7 +119,26 @@ def _matrix(
     final &= paid != 0
     end_values[final] = np.nan_to_num(end_values[final]) + paid[final]
     edges = Edges(left, states(matrix.target), matrix.entries, paid[left], np.zeros(len(left)))
+    if (stray := _stray_column(edges.select(edges.probability != 0), rowless)) is not None:
+        raise ValueError(
+            f"{name}: every row adds up without the column {states.names.describe(stray)}, so it "
+            "seems to be no state. Remove it, call it 'reward', or list it as terminal"
+        )
     return states, edges, end_values
+
+
+def _stray_column(edges: Edges, candidates: Ints) -> int | None:
+    """The column, such as a count, without which every row would sum to 1 or to 100."""
+    sums, sizes = np.bincount(edges.source, edges.probability), np.bincount(edges.source)
+    if are_whole(sums[sizes > 0], checks.ROUNDING) or sizes.max() < 3:
+        return None
+    tolerance = checks.ROUNDING if are_whole(sums[sizes > 0], ROUNDED) else ROUNDED / 4
+    for column in candidates[::-1]:
+        own = edges.target == column
+        rest = sums - np.bincount(edges.source[own], edges.probability[own], len(sums))
+        if are_whole(rest[rest != 0], tolerance):
+            return int(column)
+    return None
 
 
 def _build(
@@ -138,7 +166,7 @@ def _build(
         weights[skipped] = 0
         start = weights / max(weights.sum(), 1)
     else:
-        chances = start if isinstance(start, Mapping) else {start: 1.0}
+        chances = dict(start) if hasattr(start, "items") else {start: 1.0}
         if absent := [state for state in chances if states.find(state) is None]:
             raise states.unknown("start", absent[0])
         start = {states.find(state): chance for state, chance in chances.items()}

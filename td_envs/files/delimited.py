@@ -1,13 +1,18 @@
 """Text files of separated cells: their records, their header, and their way into DuckDB."""
 
 import csv
+import glob
 import gzip
 import re
+import shutil
+import tempfile
 import zlib
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import IO
 
 import duckdb
 
@@ -16,24 +21,40 @@ HEAD_RECORDS = 200
 """The header must be among this many first records."""
 
 
-def records(path: Path, separator: str) -> Iterator[tuple[int, list[str]]]:
-    """The line number and the trimmed cells of each record. Empty lines are none."""
+def _undecodable(path: Path, encoding: str | None) -> ValueError:
+    return ValueError(
+        f"{path} is not {encoding or 'UTF-8'} text: name its encoding, as in encoding='cp1252' or "
+        "encoding='utf-16', or save it as \"CSV UTF-8\""
+    )
+
+
+@contextmanager
+def _opened(path: Path, encoding: str | None) -> Iterator[IO[str]]:
     opener = gzip.open if path.suffix.lower() == ".gz" else open
-    with opener(path, "rt", encoding="utf-8-sig", newline="") as file:
+    try:
+        with opener(path, "rt", encoding=encoding or "utf-8-sig", newline="") as file:
+            yield file
+    except UnicodeError:
+        raise _undecodable(path, encoding) from None
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise ValueError(f"cannot read {path}: {error}") from None
+
+
+def records(path: Path, separator: str, encoding: str | None) -> Iterator[tuple[int, list[str]]]:
+    """The line number and the trimmed cells of each record. Empty lines are none."""
+    with _opened(path, encoding) as file:
         reader = csv.reader(file, delimiter=separator, skipinitialspace=True)
         try:
             for cells in reader:
                 if cells:
                     yield reader.line_num, [cell.strip() for cell in cells]
-        except UnicodeDecodeError:
-            raise ValueError(f'{path} is not UTF-8 text: save it as "CSV UTF-8"') from None
-        except (csv.Error, EOFError, gzip.BadGzipFile, zlib.error) as error:
+        except csv.Error as error:
             raise ValueError(f"{path}, line {reader.line_num}: {error}") from None
 
 
-def head(path: Path, separator: str) -> list[list[str]]:
+def head(path: Path, separator: str, encoding: str | None) -> list[list[str]]:
     """The cells of the first records."""
-    return [cells for _, cells in islice(records(path, separator), HEAD_RECORDS)]
+    return [cells for _, cells in islice(records(path, separator, encoding), HEAD_RECORDS)]
 
 
 @dataclass(frozen=True)
@@ -41,6 +62,7 @@ class Layout:
     """Where the data of a text file begins, and how it is separated."""
 
     path: Path
+    encoding: str | None
     separator: str
     header: list[str]
     first_record: int
@@ -48,23 +70,39 @@ class Layout:
     """The most cells in any of the first records."""
 
     @staticmethod
-    def find(path: Path, score: Callable[[list[str]], int]) -> "Layout":
+    def find(path: Path, encoding: str | None, score: Callable[[list[str]], int]) -> "Layout":
         """Take for the header the first record that scores best, under any separator."""
         found = []
         for separator in SEPARATORS:
-            rows = head(path, separator)
+            rows = head(path, separator, encoding)
             width = max(map(len, rows), default=0)
-            found += [Layout(path, separator, row, n + 1, width) for n, row in enumerate(rows)]
+            found += [
+                Layout(path, encoding, separator, row, n + 1, width) for n, row in enumerate(rows)
+            ]
         if not any(any(layout.header) for layout in found):
             raise ValueError(f"{path} is empty")
         return max(found, key=lambda it: (score(it.header), len(it.header) > 1, -it.first_record))
 
     def line(self, record: int) -> int:
         """The line on which a record ends."""
-        return next(islice(records(self.path, self.separator), record, None), (record + 1,))[0]
+        lines = records(self.path, self.separator, self.encoding)
+        return next(islice(lines, record, None), (record + 1,))[0]
 
-    def load(self, database: duckdb.DuckDBPyConnection, pattern: str, selected: str) -> None:
+    def load(self, database: duckdb.DuckDBPyConnection, selected: str) -> None:
         """Create the table `cells` from a selection over the text columns c0, c1 and so on."""
+        if self.encoding is None:
+            self._load(database, self.path.resolve(), selected)
+            return
+        with tempfile.TemporaryDirectory(prefix="td-chains-") as folder:  # DuckDB needs UTF-8
+            path = Path(folder, "text.csv")
+            with (
+                _opened(self.path, self.encoding) as text,
+                path.open("w", encoding="utf-8", newline="") as copy,
+            ):
+                shutil.copyfileobj(text, copy)
+            self._load(database, path, selected)
+
+    def _load(self, database: duckdb.DuckDBPyConnection, path: Path, selected: str) -> None:
         names = [f"c{place}" for place in range(self.width + 1)]
         last = max(place for place, name in enumerate(self.header) if name)
         surplus = f"trim(concat({', '.join(names[last + 1 :])})) <> ''"
@@ -79,7 +117,7 @@ class Layout:
                     {broken} AS broken FROM read_csv(?, delim=?, columns=?, parallel={parallel},
                     strict_mode={strict}, auto_detect=false, header=false, quote='"', escape='"',
                     null_padding=true, hive_partitioning=false)""",
-                    [pattern, self.separator, columns],
+                    [glob.escape(str(path)), self.separator, columns],
                 )
                 break
             except duckdb.Error as error:
@@ -89,7 +127,7 @@ class Layout:
             elif strict and "invalid state" in message:  # the line endings are mixed
                 strict = False
             elif "not utf-8" in message:
-                raise ValueError(f'{self.path} is not UTF-8 text: save it as "CSV UTF-8"')
+                raise _undecodable(self.path, self.encoding)
             else:
                 cause = re.sub(r"(?s)Original Line.*\n(?=\S.*\n+Possible)", "", message)
                 cause = " ".join(cause.split("Possible")[0].split())

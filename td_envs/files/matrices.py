@@ -9,15 +9,18 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
-from td_envs.checks import Floats
+from td_envs.checks import Floats, Ints
 from td_envs.files import cells, delimited
 from td_envs.files.table import connected, format_of, open_table, typed_relation
 
 MAX_MATRIX_STATES = 3_000
+ROUNDED = 0.02
+"""How far from 1 rounding may take the sum of a row."""
 
 _NUMBER = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?\s?%?")
-_TOTALS = "total", "sum", "row total", "row sum"
+_TOTALS = "total", "sum", "row total", "row sum", "grand total"
 _Rows = list[tuple[str, list[str]]]
 """The place and the cells of each row."""
 
@@ -34,10 +37,12 @@ class Matrix(NamedTuple):
     """From a column called "reward"."""
 
 
-def read_matrix(source: Path | pd.DataFrame, name: str, decimal: str | None) -> Matrix:
+def read_matrix(
+    source: Path | pd.DataFrame, name: str, decimal: str | None, encoding: str | None
+) -> Matrix:
     """Read a matrix with labels above it, on its left too, or nowhere."""
     if isinstance(source, Path) and format_of(source) == "text":
-        separator, rows = _text_rows(source)
+        separator, rows = _text_rows(source, encoding)
     else:
         separator, rows = ",", _frame_rows(source, name)
     columns, body = _labelled(rows, name)
@@ -55,6 +60,7 @@ def read_matrix(source: Path | pd.DataFrame, name: str, decimal: str | None) -> 
             raise ValueError(f"{name} has {cause}")
     extra = set(columns) - set(labels)
     ignored = {label for label in {*labels, *columns} if label.casefold() in _TOTALS}
+    ignored |= {"All"} & set(labels[-1:]) - set(columns)  # the mean row of a pandas crosstab
     ignored |= {c for n, c in enumerate(columns) if c in extra and _holds_words(body, n + 1)}
     reward = next((c for c in columns if c in extra and c.casefold() == "reward"), None)
     ignored.discard(reward or "")
@@ -71,23 +77,56 @@ def read_matrix(source: Path | pd.DataFrame, name: str, decimal: str | None) -> 
         table.describe_row = lambda n: f"{found[n][0]}, column {found[n][2]!r}"
         entries = np.nan_to_num(cells.numbers(table, "entry", decimal))
     moves = [n for n, cell in enumerate(found) if cell[2] != reward]
+    ignored |= _totals(
+        [found[n][1] for n in moves], [found[n][2] for n in moves], entries[moves], columns
+    )
+    moves = [n for n in moves if found[n][1] not in ignored and found[n][2] not in ignored]
     return Matrix(
         [label for label in labels if label not in ignored],
         [column for column in columns if column != reward and column not in ignored],
         [found[n][1] for n in moves],
         [found[n][2] for n in moves],
         entries[moves],
-        {cell[1]: x for cell, x in zip(found, entries, strict=True) if cell[2] == reward},
+        {
+            cell[1]: x
+            for cell, x in zip(found, entries, strict=True)
+            if cell[2] == reward and cell[1] not in ignored
+        },
     )
 
 
-def _text_rows(path: Path) -> tuple[str, _Rows]:
+def are_whole(sums: ArrayLike, tolerance: float) -> bool:
+    """Whether the sums of rows are all 1, or all 100."""
+    return any(np.allclose(sums, whole, rtol=tolerance, atol=0) for whole in (1, 100))
+
+
+def _totals(source: list[str], target: list[str], entries: Floats, columns: list[str]) -> set[str]:
+    """The labels of a column that is the sum of the others, and of such a row."""
+    filled = entries != 0
+    (row, row_names), (column, column_names) = (
+        pd.factorize(np.array(labels, dtype=object)[filled]) for labels in (source, target)
+    )
+    entries = entries[filled]
+
+    def summing(line: Ints, across: Ints, tolerance: float) -> Ints:
+        sums = np.bincount(line, entries)
+        halves = np.isclose(2 * entries, sums[line], rtol=tolerance, atol=0)
+        telling = np.count_nonzero(np.bincount(line) > 2) > 1  # or it may well be chance
+        return np.flatnonzero((np.bincount(across[halves]) == len(sums)) & telling)
+
+    if are_whole(np.bincount(row, entries), ROUNDED):  # a state may take half of every row
+        return set()
+    totals = set(column_names[summing(row, column, ROUNDED / 4)])
+    return totals or set(row_names[summing(column, row, 1e-9)]) - set(columns)
+
+
+def _text_rows(path: Path, encoding: str | None) -> tuple[str, _Rows]:
     def splits_most(separator: str) -> bool:
-        rows = [row for row in delimited.head(path, separator) if any(row)]
+        rows = [row for row in delimited.head(path, separator, encoding) if any(row)]
         return 2 * sum(len(row) > 1 for row in rows) > len(rows)
 
     separator = next(filter(splits_most, delimited.SEPARATORS + " "), ",")
-    lines = ((f"line {line}", row) for line, row in delimited.records(path, separator))
+    lines = ((f"line {line}", row) for line, row in delimited.records(path, separator, encoding))
     return separator, _limited(lines, str(path))
 
 

@@ -2,8 +2,9 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -43,7 +44,7 @@ class FileStates:
 
     def find(self, state: object) -> int | None:
         """The number of the state that the file writes as `state`, if there is one."""
-        return self.numbers.get(unicodedata.normalize("NFC", str(state).strip()))
+        return self.numbers.get(as_written(state))
 
     def unknown(self, argument: str, state: object) -> ValueError:
         """The error for a state that the file does not name."""
@@ -52,7 +53,7 @@ class FileStates:
 
     def declared(self, terminal: Any) -> tuple[Floats, list[object]]:
         """Each state's terminal value, NaN if it has none, and the end states not in the file."""
-        if not isinstance(terminal, Mapping):
+        if not hasattr(terminal, "items"):  # a pandas Series is a mapping too
             listed = [terminal] if np.isscalar(terminal) else () if terminal is None else terminal
             terminal = dict.fromkeys(listed, 0.0)
         values, absent = np.full(self.names.n_states, np.nan), []
@@ -63,6 +64,22 @@ class FileStates:
             else:
                 values[number] = paid
         return values, absent
+
+
+def as_written(state: object) -> str:
+    """The text that stands for a state in a file."""
+    return unicodedata.normalize("NFC", str(state).strip())
+
+
+def names_file(source: str) -> bool:
+    """Whether a text is meant as a path, as opposed to the id of an environment."""
+    return Path(source).is_file() or (Path(source).suffix[1:].isalpha() and ":" not in source)
+
+
+def inert(label: Any) -> Any:
+    """Put an apostrophe before a label that a spreadsheet would run as a formula."""
+    risky = isinstance(label, str) and re.match(r"\s*[-=+@]|[\t\r]", label)
+    return f"'{label}" if risky and not re.fullmatch(r"-\d+(\.\d+)?", label) else label
 
 
 def spelling_notes(labels: Iterable[str] | None) -> list[str]:

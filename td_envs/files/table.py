@@ -1,5 +1,6 @@
 """Named columns of a user's table, held in DuckDB, whichever format they came in."""
 
+import codecs
 import glob
 import re
 import tempfile
@@ -75,19 +76,20 @@ class Table:
             cause = f"the column {self.headers[column]!r} is empty; fill it in or remove the row"
             raise self.error(blank.argmax(), cause)
 
-    def codes(self, column: str) -> Ints:
-        """Number the distinct cells of a column, in the order in which they first appear."""
-        self.require(column)
+    def codes(self, column: str, required: bool = True) -> Ints:
+        """Number the distinct cells of a column as they first appear. An empty one gets −1."""
+        if required:
+            self.require(column)
         self.database.execute(
             f"""CREATE TABLE distinct_{column} AS SELECT {column} AS cell,
             (row_number() OVER (ORDER BY min(rowid)) - 1)::INTEGER AS code
-            FROM cells GROUP BY {column}"""
+            FROM cells WHERE {column} IS NOT NULL GROUP BY {column}"""
         )
         pairs = self.database.execute(
             f"""SELECT cells.rowid::INTEGER AS id, code
             FROM cells JOIN distinct_{column} ON {column} = cell"""
         ).fetchnumpy()
-        codes = np.empty(self._row_ids[-1] + 1, dtype=np.int64)
+        codes = np.full(self._row_ids[-1] + 1, -1, dtype=np.int64)
         codes[pairs["id"]] = pairs["code"]  # a join may reorder its rows
         return codes if len(codes) == len(self._row_ids) else codes[self._row_ids]
 
@@ -100,23 +102,32 @@ class Table:
     def _row_ids(self) -> NDArray[np.int32]:
         return self.fetch("rowid::INTEGER")
 
-    def load(self, source: Path | pd.DataFrame, wanted: Wanted, optional: Sequence[str]) -> None:
+    def load(
+        self,
+        source: Path | pd.DataFrame,
+        wanted: Wanted,
+        optional: Sequence[str],
+        encoding: str | None,
+    ) -> None:
         """Fill the table `cells`, whose columns are named by the keys of `wanted`."""
         if isinstance(source, pd.DataFrame):
             named = [n for n in source.index.names if n is not None and n not in source.columns]
             frame = source.reset_index(named) if named else source
             places = self._match(list(map(str, frame.columns)), wanted, optional)
             chosen = zip(self.headers, places, strict=True)
-            columns = {column: _for_duckdb(frame.iloc[:, place]) for column, place in chosen}
+            columns = {
+                column: _for_duckdb(frame.iloc[:, place], column.startswith("key"))
+                for column, place in chosen
+            }
             self.database.register("frame", pd.DataFrame(columns, copy=False))
             self._copy("frame", list(self.headers))
         elif (kind := format_of(source)) == "text":
-            layout = Layout.find(source, lambda row: _count_matches(row, wanted))
+            layout = Layout.find(source, encoding, lambda row: _count_matches(row, wanted))
             self.separator = layout.separator
             self.describe_row = lambda record: f"line {layout.line(record)}"
             cells = [f"c{place}" for place in self._match(layout.header, wanted, optional)]
             self.types = dict.fromkeys(self.headers, "VARCHAR")
-            layout.load(self.database, glob.escape(str(source.resolve())), self._selection(cells))
+            layout.load(self.database, self._selection(cells))
         else:
             relation = typed_relation(self.database, source, kind)
             relation.create_view("file")
@@ -175,9 +186,11 @@ class Table:
         return ", ".join(selected)
 
 
-def _for_duckdb(column: "pd.Series[Any]") -> Any:
+def _for_duckdb(column: "pd.Series[Any]", sorts: bool) -> Any:
     """DuckDB knows no periods, and would write tuples as lists."""
     column = column.reset_index(drop=True)
+    if sorts and isinstance(column.dtype, pd.CategoricalDtype) and column.dtype.ordered:
+        return column.cat.codes.where(column.notna())
     if isinstance(column.dtype, pd.PeriodDtype):
         return column.dt.start_time
     return column.map(str, na_action="ignore") if infer_dtype(column) == "mixed" else column
@@ -244,6 +257,21 @@ def located(source: Source) -> Path | pd.DataFrame:
     return path
 
 
+def checked_encoding(source: Path | pd.DataFrame, encoding: str | None) -> str | None:
+    """The name of a text file's encoding, or None for UTF-8."""
+    if encoding is None:
+        return None
+    try:
+        "a".encode(encoding)
+    except LookupError:
+        raise ValueError(f"unknown encoding {encoding!r}; try 'cp1252' or 'utf-16'") from None
+    if codecs.lookup(encoding).name.startswith("utf-8"):
+        return None
+    if not isinstance(source, Path) or format_of(source) != "text":
+        raise ValueError("an encoding applies only to text files of separated cells, such as CSV")
+    return encoding
+
+
 @contextmanager
 def connected(name: str) -> Iterator[duckdb.DuckDBPyConnection]:
     """A private database that fetches nothing from the network, and whose errors are ours."""
@@ -262,7 +290,9 @@ def connected(name: str) -> Iterator[duckdb.DuckDBPyConnection]:
 
 
 @contextmanager
-def open_table(source: Source, wanted: Wanted, optional: Sequence[str] = ()) -> Iterator[Table]:
+def open_table(
+    source: Source, wanted: Wanted, optional: Sequence[str] = (), encoding: str | None = None
+) -> Iterator[Table]:
     """Read the `wanted` columns of a file or a DataFrame."""
     found = located(source)
     name = str(source) if isinstance(found, Path) else "the DataFrame"
@@ -273,5 +303,5 @@ def open_table(source: Source, wanted: Wanted, optional: Sequence[str] = ()) -> 
             allowed = max(found.stat().st_size, 10**9) + threads * 10**8
             database.execute(f"SET memory_limit = '{allowed}B'")
         table = Table(database, name)
-        table.load(found, wanted, optional)
+        table.load(found, wanted, optional, checked_encoding(found, encoding))
         yield table

@@ -53,6 +53,29 @@ def test_the_input_is_never_overwritten(command):
         run(*command, "--output", command[1])
 
 
+def test_a_workbook_is_not_faked(command, tmp_path):
+    with pytest.raises(ValueError, match=r"cannot write \.xlsx"):
+        run(*command, "-o", tmp_path / "out.xlsx")
+
+
+def test_visitors_who_leave_without_a_row(tmp_path):
+    (tmp_path / "web.csv").write_text("episode,state\n1,home\n2,home\n2,buy\n3,home\n4,home\n")
+    command = "evaluate", tmp_path / "web.csv", "--terminal", "buy=1"
+    summary = run(*command).split("\n\n")[0]
+    assert "assumes that all 3 unfinished episodes of 4 go on" in summary
+    assert "--unfinished" in summary
+    ended = json.loads(run(*command, "--unfinished", "left", "--format", "json"))
+    assert (ended["start_value"]["value"], ended["caveat"]) == (0.25, None)
+    assert "No row has the end state 'quit'" in run(*command, "--terminal", "quit")
+
+
+def test_solving_an_environment():
+    walk = json.loads(run("solve", "RandomWalk", "--format", "json"))
+    assert (walk["start_value"], walk["start_steps"]) == pytest.approx((0.5, 9))
+    lake = run("solve", "FrozenLake-v1", "--set", "is_slippery=false", "--policy", 1)
+    assert "Steps to the end: 3\n" in lake  # straight down into a hole
+
+
 def test_advice_names_options(tmp_path):
     (tmp_path / "m.csv").write_text(",a,b\na,1,3\n")
     with pytest.raises(ValueError, match="pass --normalize to rescale"):

@@ -180,6 +180,26 @@ def test_labels_that_look_alike_are_pointed_out():
     assert "'site' and 'Site.' count as different states" in result.notes[0]
 
 
+def test_an_integer_never_picks_another_label():
+    result = evaluate([Episode(["0", end], [end == "1"]) for end in ("1", "-1")])
+    assert result["0"].value == 0.5
+    with pytest.raises(ValueError, match="give the label as a string, '-1'"):
+        result[-1]
+    with pytest.raises(ValueError, match="give the label as a string, '2'"):
+        result[2]
+
+
+def test_the_real_cause_is_named():
+    with pytest.raises(FileNotFoundError, match=r"nofile\.csv does not exist"):
+        evaluate("nofile.csv")
+    with pytest.raises(ValueError, match="never ends once it reaches the states 0; pass max_steps"):
+        evaluate("CliffWalking-v1", policy=0)
+    assert evaluate("CliffWalking-v1", policy=0, max_steps=5, episodes=2).mean_return.value == -5
+    vec_env = pytest.importorskip("stable_baselines3.common.vec_env")
+    with pytest.raises(TypeError, match="SB3 VecEnv"):
+        evaluate(vec_env.DummyVecEnv([lambda: gym.make("FrozenLake-v1")]))
+
+
 def test_bad_arguments():
     episodes = td_envs.random_walk().sample(3, seed=0)
     with pytest.raises(ValueError, match="precision applies to an environment"):

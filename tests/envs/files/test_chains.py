@@ -58,6 +58,26 @@ def test_frames_and_parquet(tmp_path):
         assert inner_values(read_chain(source, terminal={"won": 1})) == pytest.approx(VALUES)
 
 
+@pytest.mark.parametrize("total", ["All", "Grand Total", "Gesamt"])
+@pytest.mark.parametrize("form", ["both", "column", "row"])
+def test_totals_are_no_states(total, form):
+    pairs = ["AA"] * 9 + ["AB", "BA", "BD"] + ["BB"] * 8
+    left, entered = map(np.array, zip(*pairs, strict=True))
+    pivot = pd.crosstab(left, entered, margins=True, margins_name=total)
+    pivot = {"both": pivot, "column": pivot[:-1], "row": pivot.iloc[:, :-1]}[form]
+    assert read_chain(pivot, normalize=True).absorption_times() == pytest.approx([30, 20, 0])
+
+
+def test_a_state_may_take_half_of_every_row(read):
+    assert read(",a,b,c\na,.25,.25,.5\nb,.4,.1,.5").absorption_times() == pytest.approx([2, 2, 0])
+
+
+def test_a_named_encoding(tmp_path):
+    for text in ",é,end\né,.5,.5", "from,to,p\né,end,1":
+        (tmp_path / "m.csv").write_text(text, encoding="utf-16")
+        assert read_chain(tmp_path / "m.csv", encoding="utf-16").labels == ("é", "end")
+
+
 def test_rewards_are_paid_on_leaving_and_at_the_end(read):
     matrix = read(",a,end,reward\na,0.75,0.25,-1\nend,,,10\n")
     edges = read("from,to,p,reward\na,a,0.75,-1\na,end,0.25,9\n")
@@ -81,6 +101,7 @@ def test_numbered_states_keep_their_numbers(read):
         (",a,b\na,0.5,0.5\nb,x,1\n", {}, "line 3, column 'a': 'x' is not a finite number"),
         (",a,b\na,0.5,0.5\na,0,1\n", {}, "two rows called 'a'"),
         (",a,bb\na,0.5,0.5\nb,1,0\n", {}, "rows 'b' without columns, and the columns 'bb'"),
+        (",a,b,n\na,90,10,500\nb,0,100,\n", {"normalize": True}, "without the column 'n'"),
         ("from,to\na,b\n", {}, "no column 'probability'"),
         ("x,y,z\na,b,1\n", {}, "neither an edge list"),
         (MATRIX, {"terminal": ["win"]}, "terminal: there is no state 'win'"),

@@ -8,14 +8,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from td_envs import read_episodes
+from td_envs import LogWarning, read_episodes
 
 HEADER = ["episode", "state", "time", "reward"]
 ROWS = [
     ["007", "NA", datetime(2024, 1, 30, 9, 5), -0.5],
     ["7", "007", datetime(2023, 12, 31, 23, 0), 1250.25],
     ["007", "buy", datetime(2024, 2, 14, 8, 0), 2.0],
-    ["7", "NA", datetime(2024, 1, 13, 1, 0), 3.0],
+    ["7", "NA", datetime(2024, 1, 13, 1, 0), 0.0],
     ["007", "007", datetime(2024, 1, 30, 13, 0), 0.25],
 ]
 EXPECTED = [(["NA", "007", "buy"], [-0.5, 12.25], True), (["007", "NA"], [1250.25], False)]
@@ -60,12 +60,13 @@ SAME_CONTENT = {
     "repeated header": written() + "\ufeff" + ",".join(HEADER) + "\r\n",
     "trailing separators": written(lineterminator="\n").replace("\n", ",,\n"),
     "a remark of two lines": written(header=[*HEADER, "remark"]).replace("-0.5", '-0.5,"a\r\nb"'),
-    "money": written(number=lambda r: f"${r:,.2f}" if r > 0 else f"(${-r})"),
+    "money": written(number=lambda r: f"${r:,.2f}" if r > 0 else f"(${-r})" if r else "$ -"),
     "percentages": written(number=lambda r: f"{100 * r:g} %"),
     "day first": written(time="%d.%m.%Y %H:%M:%S"),
     "month first": written(time="%m/%d/%Y %I:%M %p"),
     "month first, short": written(time="%m/%d/%y %H:%M").replace("12/31", "12/30"),
     "year first, twelve hours": written(time="%Y-%m-%d %I:%M %p"),
+    "a narrow space": written(time="%m/%d/%Y, %I:%M\u202f%p"),
     "named months": written(time="%b %d, %Y %H:%M"),
     "compact": written(time="%Y%m%d%H%M"),
 }
@@ -160,7 +161,13 @@ def test_end_states(read):
     panel = "episode,state\n1,A\n1,D\n1,D\n2,A\n2,A\n"
     expected = [(["A", "D"], [1], True), (["A", "A"], [0], False)]
     assert read(panel, terminal={"D": 1}) == expected
-    assert read(panel + "2,D\n", terminal={"D": 1, "paid": 0})[0] == expected[0]
+    assert read(panel, terminal=pd.Series({"D": 1})) == expected
+    assert read(panel) == [(["A", "D"], [0], True), expected[1]]
+    assert read("episode,state,reward\n1,A,0\n1,D,1\n1,D,1\n1,D,0")[0][1:] == ([0, 1, 1], False)
+    with pytest.warns(LogWarning, match="No row has the end state 'paid'"):
+        assert read(panel + "2,D\n", terminal={"D": 1, "paid": 0})[0] == expected[0]
+    with pytest.raises(ValueError, match="no state 'a'"):
+        read(panel, terminal={"a": 30, "D": 1})
     with pytest.raises(ValueError, match="no state 'd'; the states are 'A', 'D'"):
         read(panel, terminal={"d": 1})
     with pytest.raises(ValueError, match="line 7: episode '1' goes on after the end state 'D'"):
@@ -182,13 +189,119 @@ def test_end_states(read):
         ('episode,state\r\n1,c\n1,"a\n1,b\n', "quote"),
         ("episode,state\n1,café\n".encode("cp1252"), "not UTF-8"),
         (("episode,state\n" + "1,a\n" * 9000 + "1,café\n").encode("cp1252"), "not UTF-8"),
-        ("episode,state\n1,a\n".encode("utf-16"), "not UTF-8"),
+        ("episode,state\n1,a\n".encode("utf-16"), "not UTF-8.*encoding="),
     ],
     ids=lambda value: str(value)[:30],
 )
 def test_a_bad_file_gets_its_cause_and_place(read, text, cause):
     with pytest.raises(ValueError, match=cause):
         read(text)
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-8-sig"])
+def test_a_named_encoding(read, encoding):
+    text = "episode,state\n1,café\n1,€\n".encode(encoding)
+    assert read(text, encoding=encoding.removesuffix("-sig")) == [(["café", "€"], [0], True)]
+    with pytest.raises(ValueError, match="unknown encoding"):
+        read(text, encoding="ansi-ish")
+
+
+def test_unfinished_episodes_may_be_ended_and_no_reward_goes_unsaid(read):
+    text = "episode,state,reward\n1,home,2\n2,home,0\n2,buy,TRUE\n"
+    expected = [(["home", "left"], [1], True), (["home", "buy"], [1], True)]
+    assert read(text, terminal={"buy": 0, "left": -1}, unfinished="left") == expected
+    assert read(text, unfinished="left")[0] == (["home", "left"], [2], True)
+    with pytest.warns(LogWarning, match="left out.*: 1, worth 2 in all"):
+        read(text)
+
+
+def dated(times):
+    return pd.DataFrame({"episode": 1, "state": list("abc"), "t": times.split(", ")})
+
+
+@pytest.mark.parametrize(
+    ("times", "dates"),
+    [
+        ("11.2019, 12.2019, 01.2020", "dmy"),
+        ("112023, 122023, 012024", "mdy"),
+        ("30112023, 31122023, 01012024", "dmy"),
+        ("11302023, 12312023, 01012024", "mdy"),
+        ("301120231200, 311220231200, 010120241200", "dmy"),
+        ("301123, 311223, 010124", "dmy"),
+        ("2023.8, 2023.9, 2023.11", "ymd"),
+        ("Mar-05, Mar-24, Apr-06", None),
+    ],
+)
+def test_dates_that_look_like_something_else_are_refused_until_named(read, times, dates):
+    frame = dated(times)[::-1]
+    with pytest.raises(ValueError, match="is ambiguous"):
+        read(frame.to_csv(), order="t")
+    if dates:
+        assert read(frame.to_csv(), order="t", dates=dates)[0][0] == list("abc")
+        numeric = frame.assign(t=pd.to_numeric(frame["t"]))
+        assert listed(read_episodes(numeric, order="t", dates=dates))[0][0] == list("abc")
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        "31/12/65, 31/12/85, 31/12/05",
+        "31/12/99, 31/12/00, 31/12/01",
+        "Nov-23, Mar-24, Apr-24",
+        "Q4 2023, Q1 2024, Q2 2024",
+        "0.2023, 1.2024, 11.2023",
+        "2023.25, 2023.5, 2023.75",
+        "201112, 201201, 201202",
+        "20231130, 20231231, 20240101",
+        "9, 10, 11",
+    ],
+)
+def test_times_that_need_no_help(read, times):
+    assert read(dated(times)[::-1].to_csv(), order="t")[0][0] == list("abc")
+
+
+def test_doubtful_times(read):
+    with pytest.raises(ValueError, match=r"century of .* is unclear"):
+        read(dated("31/12/33, 31/12/66, 31/12/99").to_csv(), order="t")
+    with pytest.raises(ValueError, match="line 3: '31132023'"):
+        read(dated("30112023, 31132023, 01012024").to_csv(), order="t", dates="dmy")
+    decimals = dated("1.2024, 11.2023, 12.2023")[::-1].to_csv()
+    assert read(decimals, order="t", decimal=".")[0][0] == list("abc")
+
+
+def test_ordered_categories_sort_in_their_own_order():
+    frame = dated("low, mid, high")
+    frame["t"] = pd.Categorical(frame["t"], frame["t"], ordered=True)
+    assert listed(read_episodes(frame[::-1], order="t"))[0][0] == list("abc")
+
+
+STEPS = "episode,state,reward,next_state,{}\n1,3,0,4,0\n1,4,1,5,1\n2,3,2,4,{}\n"
+
+
+def test_a_log_of_steps_keeps_its_final_steps(read):
+    won, cut = ([3, 4, 5], [0, 1], True), ([3, 4], [2], False)
+    assert read(STEPS.format("other", 0)) == read(STEPS.format("done", 0)) == [won, cut]
+    assert read(STEPS.format("terminated", 1)) == [won, ([3, 4], [2], True)]
+    assert read(STEPS.format("done", 1), terminal=[5]) == [won, cut]
+    both = "episode,state,next_state,done,truncated\n1,a,b,True,False\n2,a,c,True,True\n"
+    assert [ended for *_, ended in read(both)] == [True, False]
+    with pytest.raises(ValueError, match="line 4: episode '2' is done in 4, where other"):
+        read(STEPS.format("done", 1))
+    with pytest.raises(ValueError, match=r"line 2: .* has 9 as its 'next_state'"):
+        read(STEPS.format("done", 0).replace("0,4,0", "0,9,0"))
+    with pytest.raises(ValueError, match=r"line 2: .* goes on after 'done' is true"):
+        read(STEPS.format("done", 0).replace("0,4,0", "0,4,1"))
+    assert read(STEPS.format("done", 0), next_state=False, reward=False)[0][0] == [3, 4]
+
+
+def test_a_last_step_without_its_next_state(read):
+    with pytest.warns(LogWarning, match="read as its episode's last step"):
+        assert read("episode,state,reward,done\n1,3,0,0\n1,4,1,1") == [([3, 4, 4], [0, 1], True)]
+    with pytest.warns(LogWarning, match="read as its episode's last step"):
+        mixed = read(STEPS.format("done", 0).replace("1,5,1", "1,,1"))
+    assert mixed == [([3, 4, 4], [0, 1], True), ([3, 4], [2], False)]
+    shifted = "episode,state,next_state\n1,a,b\n1,b,NA\n"
+    assert read(shifted) == read("episode,state,done\n1,a,0\n1,b,1") == [(["a", "b"], [0], True)]
 
 
 def test_names_of_columns_and_files_are_not_sql_or_patterns(read):
@@ -222,6 +335,7 @@ def test_shuffled_rows_come_back_as_their_episodes(tmp_path_factory, logs, separ
     assert sorted(listed(read_episodes(path, order="time", decimal="."))) == sorted(expected)
 
 
+@pytest.mark.filterwarnings("ignore::td_envs.LogWarning")
 @settings(derandomize=True, deadline=None, max_examples=60)
 @given(st.integers(0, len(written()) - 1), st.integers(0, 9), st.text('\n\r",;0e-/ \0', max_size=3))
 def test_a_damaged_file_is_read_or_refused_by_name(tmp_path_factory, place, cut, inserted):
