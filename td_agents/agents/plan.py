@@ -1,13 +1,12 @@
 """From TD settings to the arguments of the compiled loop, for one agent or a lane of them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from td_agents.agents.automatic import AutomaticRule, Experience
-from td_agents.kernels import updates
 from td_agents.kernels.arguments import (
     DIVERGED,
     EPISODE,
@@ -120,8 +119,8 @@ class Plan:
         return Pace(self._alpha, factors), None
 
 
-def in_slices(cursor: Ints, *arguments: Any) -> Iterator[None]:
-    """Run `updates.learn` to the end, yielding now and then so that Ctrl-C is noticed."""
+def in_slices(loop: Callable[..., None], cursor: Ints, *arguments: Any) -> Iterator[None]:
+    """Run a loop over `Steps` to the end, yielding now and then so that Ctrl-C is noticed."""
     while cursor[EPISODE] < len(arguments[2].terminated) and not cursor[DIVERGED]:
-        updates.learn(*arguments, cursor, _BUDGET)  # type: ignore[call-arg]
+        loop(*arguments, cursor, _BUDGET)
         yield

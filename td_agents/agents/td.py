@@ -10,7 +10,7 @@ from td_agents.agents.encoding import Encoder
 from td_agents.agents.plan import Plan, in_slices
 from td_agents.agents.stream import Stream
 from td_agents.kernels.arguments import DIVERGED, EPISODE, FeatureRows, Steps
-from td_agents.kernels.updates import RUNAWAY
+from td_agents.kernels.updates import RUNAWAY, learn
 from td_agents.schedules import PerEpisode, as_schedule
 from td_agents.stability import converges_everywhere
 from td_agents.weightings import Lambda, Weighting, checked_weighting
@@ -147,7 +147,7 @@ class TD(LinearAgent):
         arguments = self._arguments(lengths, steps.terminated, longest)
         cursor = np.zeros(4, dtype=np.int64)
         try:
-            for _ in in_slices(cursor, self._weights, phi, steps, *arguments):
+            for _ in in_slices(learn, cursor, self._weights, phi, steps, *arguments):
                 pass
         finally:
             self._experience = self._experience.after(steps, finished := int(cursor[EPISODE]))

@@ -65,6 +65,8 @@ def compare(
     headings = {"error": "RMS error ± s.e.", "seconds": "seconds/run"}
     title = _title(problem, result.trials, gamma)
     _show(title, table[["agent", "episodes", "runs", "error", "seconds"]].rename(columns=headings))
+    truth = result.chain.values(gamma)[result.chain.live]
+    print(f"For scale, predicting 0 everywhere has an error of {(truth**2).mean() ** 0.5:.4g}.")
     for name, note in result.notes.items():
         if note:
             print(f"{name}: {note}" + ", which --sb3-steps sets" * note.endswith("budget"))

@@ -14,7 +14,7 @@ from td_agents.agents.td import TD
 from td_agents.experiments.trials import Trials
 from td_agents.kernels.arguments import FeatureRows, Scoring, Steps
 from td_agents.kernels.lanes import WIDTH, aligned
-from td_agents.kernels.updates import RUNAWAY
+from td_agents.kernels.updates import RUNAWAY, learn
 from td_agents.schedules import Schedule
 from td_agents.weightings import Weighting
 from td_envs import Episodes
@@ -110,7 +110,9 @@ class ChunkTask:
         )
         by_run = episodes.lengths.reshape(-1, length), episodes.terminated.reshape(-1, length)
         arguments = plan.arguments(weights, table, Experience(), *by_run, longest)
-        yield from in_slices(np.zeros(4, np.int64), weights, self.phi, steps, *arguments, scoring)
+        yield from in_slices(
+            learn, np.zeros(4, np.int64), weights, self.phi, steps, *arguments, scoring
+        )
         plan.release()
         errors = mse.reshape(len(by_run[0]), length, -1)
         totals = np.zeros((4, *errors.shape[1:]))

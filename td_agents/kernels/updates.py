@@ -1,5 +1,7 @@
 """The TD(C_tk) update in its three timings, for one agent or for a lane of settings.
 
+LSTD's sums and the returns of a rollout are here too, because they share its pieces.
+
 G is Gurvits, Lin and Hanson (1994), and D is Dayan (1992). `w` holds the weights, and `phi` the
 features or None for a table. Numba compiles only the branches that its None arguments leave.
 """
@@ -141,6 +143,44 @@ def _episode_update(
 
 
 @inlined
+def _feed_traces(
+    phi: Phi, rows: Ints, now: int, t: int, method: Method, traces: Traces, n_active: int,
+    share: Any,
+) -> int:  # fmt: skip
+    """Add the features that the filter's taps reach at time t. Returns how many traces live."""
+    for tap in range(len(method.delays)):
+        delay = method.delays[tap]
+        if delay > t:
+            break
+        height = load(method.taps, min(t - delay, method.last_row) * len(method.delays) + tap)
+        for place in _span(phi, _at(rows, now - delay)):
+            i, x = _entry(phi, place)
+            store(traces.first, i, load(traces.first, i) + share * height * x)
+            if _at(traces.expires, i) < 0:
+                traces.active[n_active] = i
+                n_active += 1
+            traces.expires[np.uint64(i)] = t + traces.memory
+    return n_active
+
+
+@inlined
+def _take_trace(
+    traces: Traces, place: int, n_active: int, t: int, last: bool, lam: Any, mu: Any
+) -> tuple[int, Any, int]:
+    """Read one live trace, then fade or drop it. Returns its weight, it, and how many live on."""
+    i = _at(traces.active, place)
+    first = load(traces.first, i)
+    second = trace = first + load(traces.second, i)
+    if last or _at(traces.expires, i) <= t:
+        first = second = zero(traces.first)
+        n_active -= 1
+        traces.active[place], traces.expires[i] = traces.active[n_active], -1
+    store(traces.first, i, lam * first)
+    store(traces.second, i, mu * second)
+    return i, trace, n_active
+
+
+@inlined
 def _online_update(
     w: Floats, phi: Phi, steps: Steps, e: int, t: int, method: Method, pace: Pace, visits: Any,
     factor: float, traces: Traces, cursor: Ints,
@@ -149,7 +189,7 @@ def _online_update(
 
     With Dutch traces it is true online TD(λ) (Sutton and Barto, section 12.5).
     """
-    step, n_active = steps.offsets[e] + t, cursor[N_ACTIVE]
+    step = steps.offsets[e] + t
     last, row = step + 1 == steps.offsets[e + 1], _at(steps.rows, step + e)
     value, later, share = _value(w, phi, row), zero(w), zero(w) + 1.0
     if not (last and steps.terminated[e]):
@@ -165,30 +205,11 @@ def _online_update(
         store(traces.old_value, 0, later)
         _add(w, phi, row, -1.0 * drift, pace, visits, factor)
         delta += drift
-    for tap in range(len(method.delays)):
-        delay = method.delays[tap]
-        if delay > t:
-            break
-        height = load(method.taps, min(t - delay, method.last_row) * len(method.delays) + tap)
-        for place in _span(phi, _at(steps.rows, step + e - delay)):
-            i, x = _entry(phi, place)
-            store(traces.first, i, load(traces.first, i) + share * height * x)
-            if _at(traces.expires, i) < 0:
-                traces.active[n_active] = i
-                n_active += 1
-            traces.expires[np.uint64(i)] = t + traces.memory
+    n_active = _feed_traces(phi, steps.rows, step + e, t, method, traces, cursor[N_ACTIVE], share)
     lam, mu = load(method.poles, 0), load(method.poles, 1)
     for place in range(n_active - 1, -1, -1):
-        i = _at(traces.active, place)
-        first = load(traces.first, i)
-        trace = first + load(traces.second, i)
+        i, trace, n_active = _take_trace(traces, place, n_active, t, last, lam, mu)
         store(w, i, load(w, i) + _step_size(pace, visits, factor, i) * delta * trace)
-        if last or _at(traces.expires, i) <= t:
-            first = trace = zero(w)
-            n_active -= 1
-            traces.active[place], traces.expires[i] = traces.active[n_active], -1
-        store(traces.first, i, lam * first)
-        store(traces.second, i, mu * trace)
     cursor[N_ACTIVE] = n_active
     return True
 
@@ -345,6 +366,59 @@ def learn(
             break
         e, t = e + 1, 0
     cursor[EPISODE], cursor[TIME], cursor[DIVERGED] = e, t, not stable
+
+
+@kernel
+def sum_equations(
+    columns: Floats, phi: Phi, steps: Steps, method: Method, traces: Traces, b: Floats,
+    squares: Floats, scratch: Floats, touched: Ints, cursor: Ints, budget: int,
+) -> None:  # fmt: skip
+    """LSTD: A += z_t (φ_t − γφ_{t+1})ᵀ and b += z_t r_t, with the traces z of the online update.
+
+    `columns` is Aᵀ and `scratch` is (2, n) zeros. It resumes from `cursor` as `learn` does.
+    """
+    e, t, n_active, z, change = (
+        cursor[EPISODE],
+        cursor[TIME],
+        cursor[N_ACTIVE],
+        scratch[0],
+        scratch[1],
+    )
+    while e < len(steps.terminated) and budget > 0:
+        step = steps.offsets[e] + t
+        if step == steps.offsets[e + 1]:
+            e, t = e + 1, 0
+            continue
+        last = step + 1 == steps.offsets[e + 1]
+        n_active = n = _feed_traces(phi, steps.rows, step + e, t, method, traces, n_active, 1.0)
+        for place in range(n - 1, -1, -1):
+            i, trace, n_active = _take_trace(
+                traces, place, n_active, t, last, method.poles[0], method.poles[1]
+            )
+            touched[place] = i
+            store(z, i, trace)
+            store(b, i, load(b, i) + trace * steps.rewards[step])
+        rows = steps.rows[step + e : step + e + 2 - (last and steps.terminated[e])]
+        for later in range(len(rows)):
+            for place in _span(phi, rows[later]):
+                j, x = _entry(phi, place)
+                change[j] += -method.gamma * x if later else x
+                squares[j] += 0.0 if later else x * x
+        for row in rows:
+            for place in _span(phi, row):
+                j = _entry(phi, place)[0]
+                column, x, change[j] = columns[j], change[j], 0.0
+                if x != 0 and 8 * n > len(z):  # a whole column is quicker than picking entries
+                    for i in range(len(z)):
+                        store(column, i, load(column, i) + x * load(z, i))
+                elif x != 0:
+                    for i in touched[:n]:
+                        store(column, i, load(column, i) + x * load(z, i))
+                budget -= n
+        for i in touched[:n]:
+            store(z, i, 0.0)
+        t, budget = t + 1, budget - len(method.delays)
+    cursor[EPISODE], cursor[TIME], cursor[N_ACTIVE] = e, t, n_active
 
 
 @inlined
