@@ -4,6 +4,7 @@ import resource
 import sys
 import tempfile
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
@@ -15,7 +16,7 @@ import numpy as np
 import pandas as pd
 from harness import Row
 
-from td_envs import read_episodes
+from td_envs import LogWarning, read_episodes
 
 N_ROWS = 10_000_000
 FILES = {"sorted.csv": "i", "shuffled.csv": "hash(i)", "sorted.parquet": "i"}
@@ -33,6 +34,7 @@ def write(path: Path) -> None:
 
 
 def ours(path: Path) -> tuple[Any, ...]:
+    warnings.simplefilter("ignore", LogWarning)  # the last rows pay, which pandas ignores too
     episodes = read_episodes(path, order="time")
     return episodes.observations, episodes.rewards, episodes.lengths
 

@@ -102,6 +102,21 @@ class Numbering:
             return places.ravel()
         return np.asarray(np.ravel_multi_index(tuple(places.T), self.sizes), dtype=np.int64)
 
+    def refuse_ambiguous(self, observations: ArrayLike) -> None:
+        """Refuse a user's integer that may mean either a row or a label such as "-1"."""
+        if self.has_integer_labels and np.asarray(observations).dtype.kind in "iu":
+            for number in np.unique(observations).tolist():
+                if self._label_rows.get(str(number)) != number:
+                    raise ValueError(
+                        f"these states are labels, some of which look like integers, so {number} "
+                        f"is ambiguous; give the label as a string, '{number}'"
+                    )
+
+    @cached_property
+    def has_integer_labels(self) -> bool:
+        """Whether some label reads as an integer."""
+        return any(label.lstrip("-").isdecimal() for label in self.labels or ())
+
     def names(self) -> Labels | None:
         """A label for each row, or None where rows and observations are the same numbers."""
         if self.sizes is not None:

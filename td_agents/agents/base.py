@@ -13,7 +13,7 @@ from td_agents.agents.encoding import Encoder, as_sparse, feature_rows
 from td_agents.kernels.arguments import FeatureRows, Steps
 from td_envs import Chain, Episode, Episodes, checks
 from td_envs.checks import Floats
-from td_envs.numbering import as_episodes, is_discrete
+from td_envs.numbering import Numbering, as_episodes, is_discrete
 from td_envs.states import Labels
 
 _BATCH_STEPS = 20_000
@@ -90,6 +90,11 @@ class LinearAgent(ABC):
         return self._encoder.features
 
     @property
+    def numbering(self) -> Numbering:
+        """Which row of the table or the features each state has."""
+        return self._encoder.numbering
+
+    @property
     def labels(self) -> Labels | None:
         """The labels of the states so far, in the order of their numbers."""
         return self._encoder.numbering.labels
@@ -113,6 +118,7 @@ class LinearAgent(ABC):
         encoder, seen = self._encoder, np.asarray(observations)
         if seen.size == 0:
             return np.zeros(0)
+        encoder.numbering.refuse_ambiguous(seen)
         untrained = encoder.is_table and encoder.n_weights == 0
         if untrained and seen.ndim > 1 and seen.dtype.kind == "i":  # tuples, whose space is unknown
             return np.full(len(seen), self._fill)

@@ -97,14 +97,7 @@ def _by_state(
 
 
 def _look_up(numbering: Numbering, by_state: Estimate, observations: Any) -> Estimate:
-    asked, labels = np.asarray(observations), numbering.labels or ()
-    if asked.dtype.kind in "iu" and any(label.lstrip("-").isdecimal() for label in labels):
-        for number in np.unique(asked).tolist():
-            if labels[number : number + 1] != (str(number),) or number < 0:
-                raise ValueError(
-                    f"these states are labels, some of which look like integers, so {number} is "
-                    f"ambiguous; give the label as a string, '{number}'"
-                )
+    numbering.refuse_ambiguous(observations)
     rows = np.minimum(numbering.rows(observations), numbering.n_states)
     return Estimate._make(np.append(part, np.nan)[rows] for part in by_state)
 

@@ -206,6 +206,12 @@ class _Run:
             agent.seed = seed
         return _check_agent(name, agent, self.gamma)
 
+    def _wording(self, agent: Predictor, asked: Any) -> Any:
+        """Our agents refuse state numbers where a label could be taken for one."""
+        if isinstance(agent, LinearAgent) and agent.labels and agent.numbering.has_integer_labels:
+            return np.array(agent.labels)[asked]
+        return asked.copy()
+
     def _curve(self, name: str, agent: Predictor, pieces: list[Episodes], asked: Any) -> Curve:
         mse, seconds, note = np.full(len(pieces), np.inf), np.zeros(len(pieces)), ""
         for mark, piece in enumerate(pieces):
@@ -216,7 +222,7 @@ class _Run:
                 return Curve(mse[:0], seconds[:0], str(error))
             except DivergenceError as error:
                 return Curve(mse, seconds.cumsum(), str(error))
-            answer = agent.predict(asked.copy())
+            answer = agent.predict(self._wording(agent, asked))
             seconds[mark] = time.perf_counter() - began
             predicted = checks.floats(f"the predictions of {name!r}", answer)
             if predicted.shape not in (self.truth.shape, (*self.truth.shape, 1)):

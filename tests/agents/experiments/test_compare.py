@@ -101,3 +101,12 @@ def test_an_agent_that_is_blowing_up_is_noted_before_it_overflows():
     result = compare(WALK, {"TD": TD(Lambda(0.8), 0.9)}, episodes=40, runs=3, seed=0)
     assert np.isfinite(result.mse["TD"]).all()
     assert "diverging" in result.notes["TD"]
+
+
+def test_labels_that_look_like_integers_are_never_taken_for_numbers():
+    chain = td_envs.Chain(np.eye(3, k=1), state_rewards=[1, 2, 0], labels=["-1", "0", "1"], start=0)
+    agent = MonteCarlo().learn(chain.sample(1))
+    assert agent.predict(["0"]) == 2
+    with pytest.raises(ValueError, match="0 is ambiguous"):
+        agent.predict([0])
+    assert compare(chain, {"MC": MonteCarlo()}, episodes=1, runs=1).mse["MC"] == 0
