@@ -16,6 +16,8 @@ if __name__ == "__main__":
         for job, peer, ours, theirs, target in importlib.import_module(subject).rows():
             ratio = theirs / ours
             shown = f"{ratio:,.0f}×" if ratio >= 100 else f"{ratio:.2g}×"
-            aim = "" if target is None else f"{target:,g}×" + ", missed" * (ratio < target)
+            aim = (
+                "" if target is None else f"{round(target, 2):,g}×" + ", missed" * (ratio < target)
+            )
             cells = job, peer, duration(ours), duration(theirs), shown, aim
             print(f"| {' | '.join(cells)} |", flush=True)

@@ -11,6 +11,7 @@ from td_agents.kernels.updates import filter_rollout
 from td_agents.weightings import Lambda, LambdaMu, Mixture, NStep, Weighting, checked_weighting
 from td_envs import checks
 from td_envs.checks import Bools, Floats, frozen
+from td_envs.compiled import THREADS, thread_map
 
 
 def weighted_returns(
@@ -94,6 +95,12 @@ def _filter(
     flat: Any = [
         a if a is None else frozen(a.ravel()) for a in (x, values, later, terminated, ends)
     ]
-    out, firsts, seconds = np.empty(shape), np.zeros(shape[1]), np.zeros(shape[1])
-    filter_rollout(*flat, method, firsts, seconds, out)  # type: ignore[call-arg]
-    return out.reshape(x.shape), bool(np.isfinite(seconds).all())
+    out, n_jobs = np.empty(shape), max(1, min(THREADS, shape[1] // 16, x.size // 100_000))
+
+    def columns(job: int) -> bool:
+        low, high = shape[1] * job // n_jobs, shape[1] * (job + 1) // n_jobs
+        firsts, seconds = np.zeros(high - low), np.zeros(high - low)
+        filter_rollout(*flat, method, firsts, seconds, out, low, high)  # type: ignore[call-arg]
+        return bool(np.isfinite(seconds).all())
+
+    return out.reshape(x.shape), all(thread_map(columns, range(n_jobs)))

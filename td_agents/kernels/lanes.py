@@ -21,7 +21,7 @@ from numba.extending import intrinsic, models, overload, register_model
 
 from td_envs.checks import Floats
 
-WIDTH = 16
+WIDTH = 32
 _VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
 
 

@@ -444,11 +444,12 @@ def _base(values: Floats | None, i: int) -> Any:
 @kernel
 def filter_rollout(
     x: Floats, values: Floats | None, later: Floats | None, terminated: Bools, ends: Bools,
-    method: Method, firsts: Floats, seconds: Floats, out: Floats,
+    method: Method, firsts: Floats, seconds: Floats, out: Floats, low: int, high: int,
 ) -> None:  # fmt: skip
     """g_t, plus the values if given, for flattened arrays of the shape of `out`, (T, n).
 
-    `firsts` and `seconds` begin as n zeros. NaN or infinity in any input ends up in `seconds`.
+    It does the columns from `low` to `high`, for which `firsts` and `seconds` begin as zeros. NaN
+    or infinity in any input ends up in `seconds`.
     """
     (length, n), poles, gamma = out.shape, (method.poles[0], method.poles[1]), method.gamma
     first, second, early = 0.0, 0.0, 1.0 * method.plain  # the values go in after any taps
@@ -458,16 +459,16 @@ def filter_rollout(
         )
         out[np.uint64(t), 0], seconds[0] = second + early * _base(values, t), second
     for t in range(length - 1 if n > 1 else -1, -1, -1):
-        row = out[t]
-        for j in range(n):
-            i, first, second = t * n + j, load(firsts, j), load(seconds, j)
+        row = out[t, low:]
+        for j in range(high - low):
+            i, first, second = t * n + low + j, load(firsts, j), load(seconds, j)
             first, second = _rollout_step(
                 x, values, later, terminated, ends, i, gamma, poles, first, second
             )
             store(firsts, j, first)
             store(seconds, j, second)
             store(row, j, second + early * _base(values, i))
-    for j in range(0 if method.plain else n):
+    for j in range(low, low if method.plain else high):
         begin = 0
         for t in range(length):
             if ends[t * n + j] or t == length - 1:

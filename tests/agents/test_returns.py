@@ -4,7 +4,7 @@ import pytest
 from literal import CASES, random_episodes
 from numpy.testing import assert_allclose
 
-from td_agents import Filter, Lambda, Weighting, weighted_returns
+from td_agents import Filter, Lambda, NStep, Weighting, weighted_returns
 
 
 @pytest.mark.parametrize(("weighting", "c"), CASES, ids=[repr(w) for w, _ in CASES])
@@ -81,3 +81,14 @@ def test_a_weighting_of_your_own_may_change_between_calls():
     for weighting.lam in 0, 1:
         returns = weighted_returns([0, 1], zeros, zeros, zeros, zeros, weighting)
         assert_allclose(returns, [weighting.lam, 1])
+
+
+@pytest.mark.parametrize("weighting", [Lambda(0.9), NStep(3)])
+def test_wide_rollouts_split_over_threads_equal_their_columns(weighting):
+    rng = np.random.default_rng(0)
+    arrays = [*rng.normal(size=(3, 3000, 71)), *(rng.random((2, 3000, 71)) < 0.05)]
+    columns = [weighted_returns(*(a[:, j] for a in arrays), weighting) for j in range(71)]
+    assert_allclose(weighted_returns(*arrays, weighting).T, columns)
+    arrays[0][5, 70] = np.nan
+    with pytest.raises(ValueError, match=r"rewards\[5, 70\] is nan"):
+        weighted_returns(*arrays, weighting)
