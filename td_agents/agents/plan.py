@@ -46,6 +46,7 @@ class Plan:
     traces: Traces | None = None
     _filters: list[Filter] = field(default_factory=list)
     _ahead: Lookahead | None = None
+    _change: Floats | None = None
 
     def __post_init__(self) -> None:
         alphas = [np.atleast_1d(1.0 if s is None else s.alpha) for s in self.schedules]
@@ -65,7 +66,7 @@ class Plan:
 
     def release(self) -> None:
         """Drop the traces and the buffers."""
-        self.traces = self._ahead = None
+        self.traces = self._ahead = self._change = None
 
     def visit_table(self, weights: Floats, matrix: FeatureRows | None) -> Floats:
         """What step sizes that count visits start from; empty if these do not."""
@@ -89,9 +90,10 @@ class Plan:
         self.prepare(longest)
         summed = None
         if self.update == "episode":
-            summed = Summed(
-                aligned((longest, *weights.shape[1:])), *self.bounds or (-np.inf, np.inf)
-            )
+            if self._change is None or len(self._change) != len(weights):
+                self._change = aligned(weights.shape)
+            errors = aligned((0 if self._method.plain else longest, *weights.shape[1:]))
+            summed = Summed(errors, self._change, *self.bounds or (-np.inf, np.inf))
         elif self.update == "online":
             traces = self.traces or Traces.of(self._filters, self.gamma, weights, self.dutch)
             self.traces = traces.resized(len(weights))

@@ -152,7 +152,8 @@ class TD(LinearAgent):
         finally:
             self._experience = self._experience.after(steps, finished := int(cursor[EPISODE]))
             if finished < len(batch):  # diverged or interrupted
-                self._plan.traces, self.n_episodes = None, self.n_episodes + finished
+                self._plan.release()
+                self.n_episodes += finished
         if cursor[DIVERGED]:
             raise self._divergence()
 

@@ -97,7 +97,9 @@ class Summed(NamedTuple):
     """For episode updates."""
 
     errors: Floats
-    """Room for the longest episode (lanes)."""
+    """Room for the longest episode, unless the method is plain (lanes)."""
+    change: Floats
+    """Δw, which is zero between episodes (lanes)."""
     low: float
     high: float
 

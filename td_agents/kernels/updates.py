@@ -90,6 +90,20 @@ def _add(w: Floats, phi: Phi, row: int, g: Any, pace: Pace, visits: Any, factor:
 
 
 @inlined
+def _gather(change: Floats, phi: Phi, row: int, g: Any) -> None:
+    """Δw ← Δw + g φ(s)."""
+    for place in _span(phi, row):
+        i, x = _entry(phi, place)
+        store(change, i, load(change, i) + g * x)
+
+
+@inlined
+def _commit(w: Floats, change: Floats, i: int, alpha: Any) -> None:
+    store(w, i, load(w, i) + alpha * load(change, i))
+    store(change, i, zero(w))
+
+
+@inlined
 def _through_poles(x: Any, first: Any, second: Any, lam: Any, mu: Any) -> tuple[Any, Any]:
     """One step of 1 / ((1 − λz)(1 − μz)): two geometric sums in series."""
     first = x + lam * first
@@ -112,13 +126,14 @@ def _through_taps(method: Method, g: Floats, length: int) -> None:
 @inlined
 def _episode_update(
     w: Floats, phi: Phi, steps: Steps, e: int, method: Method, pace: Pace, visits: Any,
-    factor: float, summed: Summed,
+    factor: float, summed: Summed, cost: int,
 ) -> bool:  # fmt: skip
     """G equations 4 and 6: w ← w + Diag(α) Σ_t g_t φ(s_t), with every g_t from the old weights.
 
-    Returns False, with the weights untouched, if the errors have run away.
+    `cost` is about the number of features of a state. Returns False, with the weights untouched,
+    if the errors have run away.
     """
-    begin, g = steps.offsets[e], summed.errors
+    begin, g, change = steps.offsets[e], summed.errors, summed.change
     length, rows = steps.offsets[e + 1] - begin, steps.rows[begin + e :]
     lam, mu = load(method.poles, 0), load(method.poles, 1)
     first = second = later = size = zero(w)
@@ -128,13 +143,24 @@ def _episode_update(
         value = _value(w, phi, _at(rows, t))
         delta = _at(steps.rewards, begin + t) + method.gamma * later - value
         first, second = _through_poles(delta, first, second, lam, mu)
-        store(g, t, second)
         later, size = value, size + delta * delta
+        if method.plain:
+            _gather(change, phi, _at(rows, t), second)
+        else:
+            store(g, t, second)
+    _through_taps(method, g, length)
+    for t in range(0 if method.plain else length):
+        _gather(change, phi, _at(rows, t), load(g, t))
     if beyond(size, RUNAWAY**2):
         return False
-    _through_taps(method, g, length)
-    for t in range(length):
-        _add(w, phi, _at(rows, t), load(g, t), pace, visits, factor)
+    if len(w) <= length * cost:  # go through the weights or the steps, whichever are fewer
+        for i in range(len(w)):
+            _commit(w, change, i, _step_size(pace, visits, factor, i))
+    else:
+        for row in rows[:length]:
+            for place in _span(phi, row):
+                i = _entry(phi, place)[0]
+                _commit(w, change, i, _step_size(pace, visits, factor, i))
     if summed.low > -np.inf or summed.high < np.inf:  # G section 4.1; only tables have bounds
         for t in range(length):
             for i in range(rows[t] * w.size // len(w), (rows[t] + 1) * w.size // len(w)):
@@ -306,9 +332,11 @@ def _score(w: Floats, phi: Phi, e: int, visits: Visits | None, scoring: Scoring)
 
 
 @inlined
-def _give_up(w: Floats, traces: Traces | None, cursor: Ints) -> None:
+def _give_up(w: Floats, summed: Summed | None, traces: Traces | None, cursor: Ints) -> None:
     for i in range(len(w)):
         store(w, i, zero(w) + np.nan)
+        if summed is not None:
+            store(summed.change, i, zero(w))
         if traces is not None:
             store(traces.first, i, zero(w))
             store(traces.second, i, zero(w))
@@ -335,7 +363,7 @@ def learn(
                 _note_scales(w, phi, steps.rows[base:end], visits)
                 for u in range(length):
                     _count_visit(phi, steps, e, u, visits, factor)
-            stable = _episode_update(w, phi, steps, e, method, pace, visits, factor, summed)
+            stable = _episode_update(w, phi, steps, e, method, pace, visits, factor, summed, cost)
             t, budget = length, budget - length * (cost + len(method.delays))
         if traces is not None:
             while t < length and budget > 0 and stable:
@@ -357,7 +385,7 @@ def learn(
                 t, budget = t + 1, budget - cost * (1 + min(len(ahead.ks), length - t))
         if scoring is not None:
             if not stable:  # in a sweep, divergence is a result, and the next run goes on
-                _give_up(w, traces, cursor)
+                _give_up(w, summed, traces, cursor)
                 t, stable = length, True
             if t == length:
                 _score(w, phi, e, visits, scoring)

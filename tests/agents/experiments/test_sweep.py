@@ -189,3 +189,10 @@ def test_a_checkpoint_of_format_1_opens(tmp_path):
     with Interrupted(at=0) as executor:  # so the results must come from the file
         options = {"episodes": 2, "runs": 2, "checkpoint": path, "executor": executor}
         assert sweep(td_envs.boyan(1), [Lambda(0)], [0.5], **options).rms.tolist() == [[[1, 0.5]]]
+
+
+def test_settings_keep_their_places_across_blocks_of_lanes():
+    steps = np.linspace(0.01, 0.2, 65)
+    grid = sweep(WALK, [Lambda(0.5)], steps, episodes=4, runs=1, seed=0)
+    expected = [single_errors(TD(Lambda(0.5), s), grid.trials.run(0), WALK.values()) for s in steps]
+    assert_allclose(grid.mse[0], expected)
