@@ -45,7 +45,7 @@ class Numbering:
                 "For tuples of integers, give Episodes their space"
             )
         if self.n_states and (labels is None) != (self.labels is None):
-            raise ValueError("episodes with and without labels cannot be matched to each other")
+            return self._matched_as_text(episodes)
         if labels is not None:
             if labels is self.labels or not self.n_states:
                 return (self if self.n_states else Numbering(len(labels), labels)), seen
@@ -76,6 +76,16 @@ class Numbering:
         if space is not None and grown.first == (0,) and grown.sizes is None:
             return grown, seen  # Episodes have checked them against the space
         return grown, frozen(grown.rows(seen))
+
+    def _matched_as_text(self, episodes: Episodes) -> tuple["Numbering", Ints]:
+        """Match numbers to labels such as "1", as when only one of two logs also has a "D"."""
+        other, rows = Numbering().extended(episodes)
+        if not (self.has_integer_labels or other.has_integer_labels):
+            raise ValueError("episodes with and without labels cannot be matched to each other")
+        own, theirs = (n.names() or tuple(map(str, range(n.n_states))) for n in (self, other))
+        joined = tuple(dict.fromkeys([*own, *theirs]))
+        grown = Numbering(len(joined), joined)
+        return grown, frozen(grown.rows(theirs)[rows])
 
     def rows(self, observations: ArrayLike) -> Ints:
         """The row of each observation. States never seen get `n_states` or more."""

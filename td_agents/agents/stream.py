@@ -95,7 +95,8 @@ class Stream:
         if kinds not in _COMPILED:
             _COMPILED[kinds] = cast(Any, updates.learn).compile(tuple(map(numba.typeof, call)))
         self.run, encoder = partial(_COMPILED[kinds], *call), self.encoder
-        if encoder.numbering.first == (0,) and encoder.numbering.sizes is None:
+        numbering, self._n_numbered = encoder.numbering, 0
+        if numbering.first == (0,) and not (numbering.sizes or numbering.has_integer_labels):
             self._n_numbered = encoder.n_weights * encoder.is_table
             if encoder.matrix is not None:
                 self._n_numbered = len(encoder.matrix.starts) - 1
@@ -125,6 +126,7 @@ class Stream:
         if isinstance(state, str):
             encoder = self._with_labels(state, after)
         numbering = encoder.numbering
+        numbering.refuse_ambiguous([state, after])
         if numbering.labels is None and numbering.first == (0,) and numbering.sizes is None:
             encoder, (rows, *_), _ = encoder.encode(_one_step(state, after))
         elif (rows := encoder.rows([state, after])).max() >= numbering.n_states:

@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass
+from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
@@ -64,15 +65,22 @@ class Log:
         return self.among(~self.last & (self.seen != np.roll(self.seen, -1)))
 
 
-def read_flags(log: Log) -> dict[str, Bools]:
-    """For each of the FLAGS that the table has, whether it is set at the end of each episode."""
+def read_flags(log: Log, needed: bool) -> dict[str, Bools]:
+    """For each of the FLAGS that the table has, whether it is set at the end of each episode.
+
+    Unless they are `needed`, a column that is no such flag is taken to mean something else.
+    """
     flags, last = {}, log.last
     for name in (name for name in FLAGS if name in log.table.headers):
         header, values = log.table.headers[name], cells.try_numbers(log.table, name, ".")
         if isinstance(values, int) or not np.isin(np.nan_to_num(values), (0, 1)).all():
+            if not needed:
+                continue
             raise ValueError(f"{log.table.name}: {header!r} is not all true or false; {_IGNORE}")
         raised = values[log.rows] == 1
-        if (early := raised & ~last).any():
+        # In a log of states, a flag that never changes within an episode describes all of it.
+        throughout = "next" not in log.table.headers and not np.diff(raised)[~last[:-1]].any()
+        if (early := raised & ~last).any() and not throughout:
             cause = f"goes on after {header!r} is true; give what follows its own episode"
             raise log.error(early.argmax(), f"{cause}, or {_IGNORE}")
         flags[name] = raised[last]
@@ -102,10 +110,20 @@ def declared_ends(log: Log, terminal: Any, unfinished: int | None) -> Floats:
     if absent:  # a log may lack an outcome, but a misspelt one shows as a state that is never left
         stuck = np.isnan(values) & log.among(log.last) & ~log.left()
         spellings = {text.casefold() for text in log.states.numbers}
-        alike = [state for state in absent if str(state).strip().casefold() in spellings]
-        if alike or stuck.any() or np.isnan(values).all():
+        suspects = [
+            t.casefold() for t, n in log.states.numbers.items() if stuck[n] and t[0].isalpha()
+        ]
+        asked = {str(state).strip().casefold(): state for state in absent}
+        alike = [
+            s
+            for text, s in asked.items()
+            if text in spellings or get_close_matches(text, suspects, 1, 0.75)
+        ]
+        if alike or np.isnan(values).all():
             raise log.states.unknown("terminal", (alike or absent)[0])
-        warn(f"No row has the end state {', '.join(map(repr, absent))}, so it has no effect.")
+        note = f"No row has the end state {', '.join(map(repr, absent))}, so it has no effect."
+        cut_in = log.states.names.describe(np.flatnonzero(stuck))
+        warn(note + f" Episodes that stop in {cut_in} are unfinished." * bool(cut_in))
     if unfinished is not None:
         values[unfinished] = np.nan_to_num(values[unfinished])
     return values
@@ -117,7 +135,11 @@ def inferred_ends(log: Log) -> Bools:
     repeats = ~log.first & (log.seen == np.roll(log.seen, 1))
     if repeats.any():
         paying = log.among(repeats & (np.nan_to_num(log.paid) != 0))
-        ends |= log.among(~log.first & ~repeats) & ~log.left() & ~paying
+        repeated = log.among(~log.first & ~repeats) & ~log.left() & ~paying & ~ends
+        if repeated.any():
+            states = log.states.names.describe(np.flatnonzero(repeated))
+            warn(f"{states} is only repeated, so it is taken for an end; terminal= decides.")
+        ends |= repeated
     return ends
 
 
@@ -138,7 +160,8 @@ def flagged_ends(
     unsure = "done" in flags and "terminated" not in flags
     stepping = over & ~declared[final] & ~complete
     paid = np.nan_to_num(log.paid[last]) != 0
-    if set(flags) != {"truncated"} and (stepping & (inside | paid)).any():
+    rows_are_states = (declared[final] & ~complete).any()
+    if set(flags) != {"truncated"} and not rows_are_states and (stepping & (inside | paid)).any():
         log.extend(stepping, final[stepping])  # the last observation of such an episode is unused
         warn(
             "A flagged row without a next state is read as its episode's last step. If it is the "

@@ -12,7 +12,7 @@ from td_envs.checks import Bools, Floats, Ints
 from td_envs.episodes import Episodes
 from td_envs.files import cells, endings, times
 from td_envs.files.endings import Log
-from td_envs.files.naming import FileStates, as_written
+from td_envs.files.naming import FileStates, as_written, terminal_mapping
 from td_envs.files.table import Source, Table, open_table
 
 
@@ -74,7 +74,7 @@ def read_episodes(
         owners, codes = table.codes("episode"), table.codes("state")
         texts = table.distinct("state")
         added = [] if unfinished is None else [as_written(unfinished)]
-        states, following = _states(table, {*texts, *added})
+        states, following = _states(table, {*texts, *added}, terminal)
         seen = states(texts)[codes]
         del codes
         paid = np.broadcast_to(np.nan, seen.shape)
@@ -88,7 +88,7 @@ def read_episodes(
         del owners, readings
         log = Log(table, states, rows, first, seen[rows], paid[rows])
         del seen, paid, rows, first
-        flags = endings.read_flags(log)
+        flags = endings.read_flags(log, needed=terminal is None or following is not None)
         complete = np.full(len(sizes), reward_on == "entering")
         if following is not None and (added_to := endings.add_next_states(log, following)).any():
             if reward_on == "entering":
@@ -109,12 +109,17 @@ def read_episodes(
         return _assemble(log, ends, np.nan_to_num(end_values), over, reward_on)
 
 
-def _states(table: Table, texts: set[str]) -> tuple[FileStates, Ints | None]:
+def _states(table: Table, texts: set[str], terminal: Any) -> tuple[FileStates, Ints | None]:
     """The states of a log, and each row's next state if it has that column, or −1 for none."""
     if "next" not in table.headers:
         return FileStates.of(sorted(texts)), None
     codes, entered = table.codes("next", required=False), table.distinct("next")
-    named = {text for text in entered if text.lower() not in cells.MISSING}
+    known = texts | set(map(as_written, terminal_mapping(terminal)))
+    named = {text for text in entered if text.lower() not in cells.MISSING or text in known}
+    if blanks := sorted(set(entered) - named):
+        endings.warn(
+            f"{blanks[0]!r} is read as no next state. If it is a state, list it in terminal=."
+        )
     states = FileStates.of(sorted(texts | named))
     return states, np.array([*(states.numbers.get(text, -1) for text in entered), -1])[codes]
 

@@ -53,17 +53,22 @@ class FileStates:
 
     def declared(self, terminal: Any) -> tuple[Floats, list[object]]:
         """Each state's terminal value, NaN if it has none, and the end states not in the file."""
-        if not hasattr(terminal, "items"):  # a pandas Series is a mapping too
-            listed = [terminal] if np.isscalar(terminal) else () if terminal is None else terminal
-            terminal = dict.fromkeys(listed, 0.0)
         values, absent = np.full(self.names.n_states, np.nan), []
-        for state, value in terminal.items():
+        for state, value in terminal_mapping(terminal).items():
             paid = checks.number(f"terminal[{state!r}]", value)
             if (number := self.find(state)) is None:
                 absent.append(state)
             else:
                 values[number] = paid
         return values, absent
+
+
+def terminal_mapping(terminal: Any) -> dict[Any, Any]:
+    """The value of each end state, from a mapping, a pandas Series, a list, one state or None."""
+    if hasattr(terminal, "items"):
+        return dict(terminal.items())
+    listed = [terminal] if np.isscalar(terminal) else () if terminal is None else terminal
+    return dict.fromkeys(listed, 0.0)
 
 
 def as_written(state: object) -> str:

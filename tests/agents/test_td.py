@@ -315,3 +315,12 @@ def test_the_default_step_survives_an_episode_far_longer_than_the_earlier_ones()
     long = Episode(np.random.default_rng(0).integers(3, size=601), np.ones(600))
     agent = TD(LambdaMu(1, 1), update="online").learn([Episode([0, 1], [1]), long])
     assert np.abs(agent.weights).max() < 3 * long.rewards.sum()
+
+
+def test_numbers_meet_labels_that_look_like_them_as_text():
+    logs = [Episode(["1", "2", "D"], [0, 4]), Episode([2, 1], [2], terminated=False)]
+    for episodes, expected in (logs, [0, 2]), (logs[::-1], [0.5, 2.5]):
+        agent = online(lam=0).learn(episodes[0]).learn(episodes[1])
+        assert_array_equal(agent.predict(["1", "2"]), expected)
+    with pytest.raises(ValueError, match="0 is ambiguous"):
+        online().learn(logs[0]).observe(0, 1, 1, False)

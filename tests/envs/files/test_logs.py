@@ -162,7 +162,8 @@ def test_end_states(read):
     expected = [(["A", "D"], [1], True), (["A", "A"], [0], False)]
     assert read(panel, terminal={"D": 1}) == expected
     assert read(panel, terminal=pd.Series({"D": 1})) == expected
-    assert read(panel) == [(["A", "D"], [0], True), expected[1]]
+    with pytest.warns(LogWarning, match="'D' is only repeated"):
+        assert read(panel) == [(["A", "D"], [0], True), expected[1]]
     assert read("episode,state,reward\n1,A,0\n1,D,1\n1,D,1\n1,D,0")[0][1:] == ([0, 1, 1], False)
     with pytest.warns(LogWarning, match="No row has the end state 'paid'"):
         assert read(panel + "2,D\n", terminal={"D": 1, "paid": 0})[0] == expected[0]
@@ -301,7 +302,9 @@ def test_a_last_step_without_its_next_state(read):
         mixed = read(STEPS.format("done", 0).replace("1,5,1", "1,,1"))
     assert mixed == [([3, 4, 4], [0, 1], True), ([3, 4], [2], False)]
     shifted = "episode,state,next_state\n1,a,b\n1,b,NA\n"
-    assert read(shifted) == read("episode,state,done\n1,a,0\n1,b,1") == [(["a", "b"], [0], True)]
+    with pytest.warns(LogWarning, match="no next state"):
+        found = read(shifted)
+    assert found == read("episode,state,done\n1,a,0\n1,b,1") == [(["a", "b"], [0], True)]
 
 
 def test_names_of_columns_and_files_are_not_sql_or_patterns(read):
@@ -348,3 +351,24 @@ def test_a_damaged_file_is_read_or_refused_by_name(tmp_path_factory, place, cut,
     else:
         message = "log.csv" * (len(episodes.observations) == episodes.n_steps + len(episodes))
     assert "log.csv" in message
+
+
+def test_a_next_state_called_na_is_a_state_once_it_is_named(read):
+    text = "episode,state,next_state\n1,EU,NA\n2,EU,US\n"
+    assert read(text, terminal={"NA": 1, "US": 0})[0] == (["EU", "NA"], [1], True)
+    with pytest.warns(LogWarning, match="'NA' is read as no next state"):
+        read(text)
+
+
+@pytest.mark.parametrize("done", ["0 1 0 0 1", "1 1 0 0 0", "no yes no no no"])
+def test_declared_end_states_outrank_a_done_column(read, done):
+    rows = zip("11222", ["ad", "buy", "ad", "site", "site"], done.split(), strict=True)
+    text = "episode,state,done\n" + "\n".join(map(",".join, rows))
+    expected = [(["ad", "buy"], [1], True), (["ad", "site", "site"], [0, 0], False)]
+    assert read(text, terminal={"buy": 1}) == expected
+
+
+def test_an_outcome_that_has_not_happened_yet_is_no_error(read):
+    with pytest.warns(LogWarning, match="'quit'.*stop in 'cart' are unfinished"):
+        found = read("episode,state\n1,ad\n1,buy\n2,ad\n2,cart\n", terminal={"buy": 1, "quit": 0})
+    assert [ended for *_, ended in found] == [True, False]
