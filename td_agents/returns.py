@@ -54,7 +54,7 @@ def filtered(x: ArrayLike, ends: ArrayLike, weighting: Weighting, gamma: float =
     """g_t = Σ_j γ^j h_tj x_{t+j} down each column, stopping after each step marked in `ends`."""
     inputs, stops = checks.floats("x", x), _flags("ends", ends)
     if stops.shape != inputs.shape:
-        stops = np.ascontiguousarray(np.broadcast_to(stops.T, inputs.shape[::-1]).T)
+        raise ValueError(f"ends has shape {stops.shape}, but x has {inputs.shape}")
     return _filter(inputs, None, None, stops, stops, weighting, gamma)[0]
 
 

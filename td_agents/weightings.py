@@ -19,6 +19,7 @@ from td_envs import checks
 from td_envs.checks import Floats, Ints
 
 MAX_TABLE_ENTRIES = 20_000_000
+_TYPICAL_ROWS = 200
 
 
 class Filter(NamedTuple):
@@ -235,6 +236,14 @@ class Table(Weighting):
 
     def __str__(self) -> str:
         return "TD(C_tk)"
+
+
+def typical_filter(weighting: Weighting) -> Filter:
+    """The filter; for a function c(t, k), its first 200 rows, however many have been computed."""
+    own = weighting.filter(_TYPICAL_ROWS)
+    return (
+        own._replace(taps=own.taps[:_TYPICAL_ROWS]) if getattr(weighting, "function", None) else own
+    )
 
 
 def checked_weighting(weighting: object) -> Weighting:

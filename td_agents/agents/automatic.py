@@ -11,11 +11,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from td_agents.kernels.arguments import Steps
-from td_agents.weightings import Filter, Weighting
+from td_agents.weightings import Filter, Weighting, typical_filter
 from td_envs.checks import Bools, Floats, Ints, frozen
 from td_envs.compiled import kernel
 
-_JUDGED_ROWS = 200
 _UNKNOWN_LENGTH = 1_000_000
 
 
@@ -52,10 +51,8 @@ class AutomaticRule:
     @staticmethod
     def of(weighting: Weighting, gamma: float, update: str) -> "AutomaticRule":
         """The rule for this kind of agent."""
-        own = weighting.filter(_JUDGED_ROWS)
+        own = typical_filter(weighting)
         if weighting.depends_on_t:  # judge it by its strongest row
-            if getattr(weighting, "function", None):  # whatever has been computed beyond these
-                own = own._replace(taps=own.taps[:_JUDGED_ROWS])
             c = np.diff(own.taps, axis=1, append=0) * gamma ** (own.delays + 1)
             gains = np.abs(own.taps[:, 0]) + np.abs(c).sum(axis=1)
             shape, gain = own._replace(taps=own.taps[[gains.argmax()]]), gains.max()
@@ -84,12 +81,11 @@ class AutomaticRule:
         """For each episode: f(q), F, and what a visit counts for where features overlap."""
         shape, runs = self.shape, lengths.reshape(-1, lengths.shape[-1])
         slowest, gains, overlap = out = np.empty((3, lengths.size))
-        gain = np.inf if self.growth else self.gain
         poles = (*map(float, shape.poles), 0.0, 0.0)[:2]
         _follow(
             runs, frozen(terminated.reshape(runs.shape)), past.episodes, past.steps,
-            past.terminations, poles, shape.delays, shape.taps[0], self.gamma, gain,
-            self.looks_ahead, out,
+            past.terminations, poles, shape.delays, shape.taps[0], self.gamma, self.gain,
+            self.growth, self.looks_ahead, out,
         )  # fmt: skip
         return slowest, gains, overlap
 
@@ -98,7 +94,7 @@ class AutomaticRule:
 def _follow(
     lengths: Ints, terminated: Bools, episodes: int, steps: int, terminations: int,
     poles: tuple[float, ...], delays: Ints, taps: Floats, gamma: float, gain: float,
-    looks_ahead: bool, out: Floats,
+    growth: float, looks_ahead: bool, out: Floats,
 ) -> None:  # fmt: skip
     for run in range(len(lengths)):
         n_steps, n_ended = steps, terminations
@@ -115,8 +111,7 @@ def _follow(
                 h += taps[tap] * z ** delays[tap]
             place = run * lengths.shape[1] + e
             out[0, place] = abs((1 - q) * h / ((1 - poles[0] * z) * (1 - poles[1] * z)))
-            out[1, place] = (
-                gain if gain < np.inf else 2 * max(taken / finished, length * looks_ahead)
-            )
+            reach = max(taken / finished, length * looks_ahead)
+            out[1, place] = growth * reach if growth else gain
             # Overlapping features add slow modes that f does not see, so their steps fall slower.
             out[2, place] = 1 / np.cbrt(episodes + e + 1.0)

@@ -36,7 +36,7 @@ class ModelBased(LinearAgent):
         encoder, steps, _ = self._encode(batch)
         self._counts = self._counts.added(batch)
         self._adopt(replace(encoder, numbering=self._counts.numbering), steps)
-        self._solved = len(self._counts.moves) == 0
+        self._solved = False
 
     def _current(self) -> Floats:
         if not self._solved:

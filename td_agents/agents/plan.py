@@ -20,7 +20,7 @@ from td_agents.kernels.arguments import (
     Traces,
     Visits,
     lanes,
-)  # fmt: skip
+)
 from td_agents.kernels.lanes import aligned
 from td_agents.schedules import PerEpisode, PerVisit, Schedule
 from td_agents.weightings import Filter, Weighting

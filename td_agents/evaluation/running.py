@@ -159,7 +159,7 @@ def _affordable(sample: Episodes, steps: int) -> int:
 def _default_sample(draw: Callable[[int], Episodes]) -> Episodes:
     sample = draw(_FIRST_BATCH)
     more = min(DEFAULT_EPISODES, _affordable(sample, DEFAULT_STEPS)) - len(sample)
-    return _joined(sample, draw(more)) if more > 0 else sample
+    return sample + draw(more) if more > 0 else sample
 
 
 def _until_precise(
@@ -191,15 +191,4 @@ def _until_precise(
                 f"is {worst:.3g}. Allow more with episodes=."
             )
             return replace(result, notes=(note, *result.notes))
-        sample = _joined(sample, draw(more))
-
-
-def _joined(a: Episodes, b: Episodes) -> Episodes:
-    """Two samples from one source, without their actions."""
-    return Episodes.adopt(
-        np.concatenate([a.observations, b.observations]),
-        np.concatenate([a.rewards, b.rewards]),
-        np.concatenate([a.offsets, b.offsets[1:] + a.n_steps]),
-        np.concatenate([a.terminated, b.terminated]),
-        None, a.space, a.labels,
-    )  # fmt: skip
+        sample += draw(more)

@@ -155,8 +155,8 @@ def compare(
         noted = [curve.note for curve in own if curve.note]
         notes[name] = f"in {len(noted)} of {len(own)} runs: {noted[0]}" if noted else ""
         first, last = np.sqrt(mse[name][:, [0, -1]]).mean(axis=0) if reached else (0, 0)
-        # The cheap test comes first, because the level takes two solves.
-        if not noted and last > 10 * first and last > divergence_level(chain, gamma, first):
+        # The cheap test comes first, because the level needs the returns' variance.
+        if not noted and last > 10 * first and last > divergence_level(chain, gamma, truth, first):
             notes[name] = "diverging; the step size may be too large"
         elif not noted and quotas[name] != (trials.runs, len(marks)):
             notes[name] = "on a budget"

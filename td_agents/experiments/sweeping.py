@@ -20,7 +20,7 @@ from td_agents.experiments.trials import (
     standard_error,
 )
 from td_agents.schedules import Schedule, as_schedule
-from td_agents.weightings import Lambda, Weighting, checked_weighting
+from td_agents.weightings import Lambda, Weighting, checked_weighting, typical_filter
 from td_envs import Chain, checks
 from td_envs.checks import Seed
 from td_envs.environments.observations import rows
@@ -139,7 +139,7 @@ def sweep(
         mse_se=standard_error(sums[MSE], sums[MSE_SQUARED], n),
         mean_rms=mean_total / n,
         mean_rms_se=standard_error(mean_total, sums[MEAN_RMS_SQUARED, ..., 0], n),
-        diverged=sums[RMS, ..., -1] / n > divergence_level(chain, model.gamma, first_error),
+        diverged=sums[RMS, ..., -1] / n > divergence_level(chain, model.gamma, truth, first_error),
         run_mse=np.hstack(state.kept).reshape(*shape[:2], n, -1) if keep_runs else None,
     )
 
@@ -164,10 +164,9 @@ def _agent(weighting: Weighting, step_size: Any, options: dict[str, Any]) -> TD:
 
 
 def _description(setting: Weighting | Schedule | None) -> tuple[Any, ...]:
-    """What defines a setting. A function c(t, k) is told from another by its first 200 rows."""
+    """What defines a setting."""
     if setting is None:
         return ("auto",)
     if isinstance(setting, Schedule):
         return type(setting).__name__, setting.alpha, setting.power, setting.delay
-    poles, delays, taps = setting.filter(200)
-    return poles, delays, taps[:200] if getattr(setting, "function", None) else taps
+    return typical_filter(setting)

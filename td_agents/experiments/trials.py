@@ -36,10 +36,10 @@ def error_shares(chain: Chain, weights: str) -> Floats:
     return np.asarray(shares / shares.sum())
 
 
-def divergence_level(chain: Chain, gamma: float, first_error: float) -> float:
-    """Ten times both the first error and the size of any state's return."""
-    squares = chain.values(gamma) ** 2 + chain.return_variance(gamma)
-    return 10 * max(first_error, float(squares[chain.live].max()) ** 0.5)
+def divergence_level(chain: Chain, gamma: float, truth: Floats, first_error: float) -> float:
+    """Ten times both the first error and the size of any live state's return."""
+    squares = truth**2 + chain.return_variance(gamma)[chain.live]
+    return 10 * max(first_error, float(squares.max()) ** 0.5)
 
 
 def standard_error(total: Floats, squares: Floats, n: Any) -> Floats:

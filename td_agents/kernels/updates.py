@@ -31,7 +31,7 @@ from td_agents.kernels.arguments import (
     Summed,
     Traces,
     Visits,
-)  # fmt: skip
+)
 from td_agents.kernels.lanes import beyond, load, store, zero
 from td_envs.checks import Bools, Floats, Ints
 from td_envs.compiled import inlined, kernel

@@ -100,8 +100,6 @@ class LinearA2C(LinearAgent, _Critic):
     def _learn(self, batch: Episodes) -> None:
         encoder, steps, phi = self._encode(batch)
         self._adopt(_within_limit(encoder), steps)
-        if not batch.n_steps:
-            return
         try:
             self._replay(batch, Inputs.of_episodes(encoder, steps, phi))
         finally:

@@ -23,7 +23,7 @@ from td_agents import (
     PerVisit,
     Table,
     TrueOnlineTD,
-)  # fmt: skip
+)
 from td_envs import Episode, Episodes
 
 TIMINGS = ["episode", "online", "sequential"]

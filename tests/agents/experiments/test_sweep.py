@@ -21,7 +21,7 @@ from td_agents import (
     TrueOnlineTD,
     compare,
     sweep,
-)  # fmt: skip
+)
 
 WALK = td_envs.random_walk()
 HATS = td_envs.features.hats(WALK, 3)
